@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.harness import interleave, ratios, show
-from hpcprof.analysis.aggregate import aggregate
+from hpcprof.analysis.across_runs.aggregate import aggregate
 
 RUNS, RANKS, EPOCHS = 16, 1024, 8
 LATENCY_SEC = 0.002  # of an open on a busy parallel file system

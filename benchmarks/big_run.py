@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hpcprof.record.ticks import tick_interval
+from hpcprof.record.recorder.ticks import tick_interval
 from hpcprof.store import journal, profile, schema
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.series import Series

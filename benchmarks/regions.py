@@ -33,7 +33,7 @@ def time_regions(result: str) -> None:
     import psutil
     from scope_profiler import ProfileManager
 
-    from hpcprof.measure import link
+    from hpcprof.measure.runtime import link
     from hpcprof.native import _timer
 
     assert link.joined(), "no session"
@@ -119,7 +119,7 @@ def show_journal(scratch: Path) -> None:
     rng = random.Random(0)
     monitors = [hpcprof.Monitor(f"region {n}", wait=n % 2) for n in range(50)]
     journal_bytes, tick_sec = 0, []
-    fast_clock = mock.patch("hpcprof.store.ledger.Ledger.ns_per_unit", lambda _: math.pi * 1e5)
+    fast_clock = mock.patch("hpcprof.wire.ledger.Ledger.ns_per_unit", lambda _: math.pi * 1e5)
     with fast_clock, recording(scratch) as recorder:
         for tick in range(DAY_OF_TICKS):
             for mon in monitors:

@@ -11,7 +11,7 @@ from pathlib import Path
 import hpcprof
 from benchmarks.harness import show
 from hpcprof.native import _stacks, _timer
-from hpcprof.store.ledger import HEADER
+from hpcprof.wire.ledger import HEADER
 from tests.support.jobs import program, run_job
 
 DEPTH = 30

@@ -1,9 +1,9 @@
 """Array kernels for splitting and grouping. numba loads when one first needs it."""
 
-from hpcprof.analysis.kernels.collapse import kollapse, kround0
-from hpcprof.analysis.kernels.groups import split_array, vectorize_arg
-from hpcprof.analysis.kernels.jit import compile, jittable
-from hpcprof.analysis.kernels.runs import get_slices, idx_start_stop, split_slices
+from hpcprof.toolbox.kernels.collapse import kollapse, kround0
+from hpcprof.toolbox.kernels.groups import split_array, vectorize_arg
+from hpcprof.toolbox.kernels.jit import compile, jittable
+from hpcprof.toolbox.kernels.runs import get_slices, idx_start_stop, split_slices
 
 __all__ = [
     "compile",

@@ -1,7 +1,7 @@
 """Loggers that stand ready. A run has their numbers under `time/`, `memory/` and so on."""
 
-from hpcprof.measure.logger import Logger
-from hpcprof.measure.timelogger import TimeLogger, time_logger, timeit
+from hpcprof.toolbox.logger import Logger
+from hpcprof.toolbox.timelogger import TimeLogger, time_logger, timeit
 
 memory_logger = Logger(name="memory")
 agent_logger = Logger(name="agent")

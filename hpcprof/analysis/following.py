@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcprof.analysis.result_tree import first_name
+from hpcprof.analysis.across_runs.result_tree import first_name
 from hpcprof.analysis.run import Run
 from hpcprof.errors import HpcprofError
 from hpcprof.store.rundir import JOURNAL, PROFILE

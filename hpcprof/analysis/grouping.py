@@ -25,7 +25,7 @@ def number_groups(*keys: Array) -> tuple[Array, Array]:
 
 
 def _number_with_kernel(keys: tuple[Array, ...]) -> tuple[Array, Array]:
-    from hpcprof.analysis.kernels.groups import group_rows
+    from hpcprof.toolbox.kernels.groups import group_rows
 
     found = group_rows(keys, len(keys[0]))
     order = np.argsort(found.firsts, kind="stable")

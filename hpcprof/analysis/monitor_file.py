@@ -9,7 +9,7 @@ import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first, number_groups, total
 from hpcprof.analysis.records import Array
-from hpcprof.analysis.series import task_summary
+from hpcprof.analysis.tables.series import task_summary
 from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5
 

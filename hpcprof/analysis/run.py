@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis import ending, mpi, places, ranks, regions, scheduler, series, stacks
-from hpcprof.analysis.conditions import RUNNING, UNRESPONSIVE, conditions
-from hpcprof.analysis.efficiency import Efficiency, efficiency, why_unobserved
-from hpcprof.analysis.ending import Ending
 from hpcprof.analysis.findings import Finding, find, verdict
-from hpcprof.analysis.findings.steady import Steady, steady_part
 from hpcprof.analysis.grouping import Forest
-from hpcprof.analysis.hang import Hang, find_hang
-from hpcprof.analysis.notebook import summary
-from hpcprof.analysis.ranks import OwnCost
 from hpcprof.analysis.records import Records
+from hpcprof.analysis.state import ending, places, scheduler
+from hpcprof.analysis.state.conditions import RUNNING, UNRESPONSIVE, conditions
+from hpcprof.analysis.state.ending import Ending
+from hpcprof.analysis.state.hang import Hang, find_hang
+from hpcprof.analysis.state.steady import Steady, steady_part
 from hpcprof.analysis.submission import Submission, submission
+from hpcprof.analysis.tables import mpi, ranks, regions, series, stacks
+from hpcprof.analysis.tables.efficiency import Efficiency, efficiency, why_unobserved
+from hpcprof.analysis.tables.ranks import OwnCost
 from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
 from hpcprof.store.snapshot import Snapshot, find_run, read_run
+from hpcprof.views.notebook import summary
 
 _ASK_EVERY_SEC = 30.0  # a live view must not pester the scheduler
 

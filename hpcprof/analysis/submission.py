@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hpcprof.store.text import format_bytes, format_seconds
+from hpcprof.text import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import hpcprof
 from hpcprof.errors import HpcprofError, LaunchError
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 
 COMMANDS = {
     "run": "profile a program; put it last before the program on the launch line",

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from hpcprof.analysis.aggregate import collect
-from hpcprof.analysis.scaling import RunRates
+from hpcprof.analysis.across_runs.aggregate import collect
+from hpcprof.analysis.across_runs.scaling import RunRates
 from hpcprof.errors import HpcprofError
 from hpcprof.store.rundir import RUNS
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views import aggregate_table, scaling_svg
 from hpcprof.views.scaling_panels import panels_by_model
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hpcprof.analysis.run import load
 from hpcprof.errors import HpcprofError
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views import csv_tables, speedscope
 
 EXAMPLE = "hpcprof export runs/demo -o demo-tables"

@@ -6,8 +6,8 @@ import json
 import sys
 from collections.abc import Iterator
 
-from hpcprof.analysis.pickles.inspection import inspect_file
-from hpcprof.analysis.pickles.tally import Progress, no_progress
+from hpcprof.toolbox.pickles.inspection import inspect_file
+from hpcprof.toolbox.pickles.tally import Progress, no_progress
 from hpcprof.views import inspection
 
 EXAMPLE = """\

@@ -11,7 +11,7 @@ from hpcprof.errors import HpcprofError
 from hpcprof.store.recover import recover
 from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
 from hpcprof.store.snapshot import find_run
-from hpcprof.store.text import format_ranges, printable
+from hpcprof.text import format_ranges, printable
 
 EXAMPLE = """\
 hpcprof recover runs/solver

@@ -8,7 +8,7 @@ from hpcprof.analysis.monitor_file import MonitorFile, read_monitor_file
 from hpcprof.analysis.run import Run, load
 from hpcprof.errors import HpcprofError
 from hpcprof.store.profile import NotAProfileError
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views import terminal
 from hpcprof.views.report import sections
 from hpcprof.views.report_json import report_json
@@ -71,7 +71,7 @@ def _check_page_path(path: Path) -> None:
 def _read(path: Path | None, config: str | None) -> Run | MonitorFile:
     thresholds = None
     if config:
-        from hpcprof.record.config import read_config
+        from hpcprof.record.job.config import read_config
 
         thresholds = read_config(config).thresholds
     try:

@@ -5,10 +5,11 @@ import os
 import sys
 
 from hpcprof.errors import HpcprofError, LaunchError
-from hpcprof.record import config as configs
-from hpcprof.record import launch_line, launchers, program
-from hpcprof.record.job import Job
-from hpcprof.record.supervisor import supervise
+from hpcprof.record.job import config as configs
+from hpcprof.record.job import launchers
+from hpcprof.record.job.description import Job
+from hpcprof.record.launch import launch_line, program
+from hpcprof.record.launch.supervisor import supervise
 
 EXAMPLE = """\
 srun hpcprof run train.py configs/train.yaml

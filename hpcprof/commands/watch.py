@@ -11,7 +11,7 @@ from hpcprof.analysis.following import has_ended, later_launch, started
 from hpcprof.analysis.run import Run, load
 from hpcprof.store.rundir import RUNS
 from hpcprof.store.snapshot import newest_run
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views import watch
 from hpcprof.views.live_screen import LiveScreen
 

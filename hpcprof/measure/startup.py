@@ -5,8 +5,8 @@ import json
 import os
 import sys
 
-from hpcprof.measure import crash, link
-from hpcprof.store import protocol
+from hpcprof.measure.runtime import crash, link
+from hpcprof.wire import protocol
 
 # Spawned workers inherit a rank's environment, but are not the rank.
 _WORKER_MARKS = (
@@ -59,7 +59,8 @@ def boot() -> None:
 
 
 def _prepare_gather() -> None:
-    from hpcprof.measure import gather, mpi_start
+    from hpcprof.measure.gather import mpi_start
+    from hpcprof.measure.gather import thread as gather
 
     # Registered before any of the script's, so that it runs after them.
     atexit.register(gather.stop)
@@ -75,17 +76,17 @@ def start_samplers() -> None:
 
 def stop_samplers() -> None:
     for name in ("cprofile", "stacks"):
-        if module := sys.modules.get(f"hpcprof.measure.{name}"):
+        if module := sys.modules.get(f"hpcprof.measure.runtime.{name}"):
             link.attempt(module.stop)
 
 
 def _start_stacks() -> None:
-    from hpcprof.measure import stacks
+    from hpcprof.measure.runtime import stacks
 
     stacks.start()
 
 
 def _start_cprofile() -> None:
-    from hpcprof.measure import cprofile
+    from hpcprof.measure.runtime import cprofile
 
     cprofile.start()

@@ -1,7 +1,7 @@
 /* The ledger: counters in anonymous shared memory, which the recorder reads from outside.
  *
  * The timer and the probe each keep one per process. Both start with this header, count in the
- * same clock, and reach the recorder the same way. store/ledger.py is the reading side.
+ * same clock, and reach the recorder the same way. wire/ledger.py is the reading side.
  */
 #ifndef HPCPROF_LEDGER_H
 #define HPCPROF_LEDGER_H

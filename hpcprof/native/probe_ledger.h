@@ -1,4 +1,4 @@
-/* The layout of the MPI ledger. store/mpi_ledger.py is the reading side.
+/* The layout of the MPI ledger. wire/mpi_ledger.py is the reading side.
  *
  * Sites and peers are appended, and each record is written by one thread alone, so counting needs
  * no atomics and the reader touches only the pages in use. Times are in the ledger's units.
@@ -70,8 +70,8 @@ struct mpi_ledger {
     struct peer_record peers[MAX_PEERS];
 };
 
-_Static_assert(offsetof(struct mpi_ledger, threads) == 1024, "see store/mpi_ledger.py");
-_Static_assert(sizeof(struct thread_record) == 128, "see store/mpi_ledger.py");
-_Static_assert(sizeof(struct site_record) == 512, "see store/mpi_ledger.py");
+_Static_assert(offsetof(struct mpi_ledger, threads) == 1024, "see wire/mpi_ledger.py");
+_Static_assert(sizeof(struct thread_record) == 128, "see wire/mpi_ledger.py");
+_Static_assert(sizeof(struct site_record) == 512, "see wire/mpi_ledger.py");
 
 #endif

@@ -1,4 +1,4 @@
-/* The ledger of sampled stacks: a bounded tree of times. record/stacks.py is the reading side.
+/* The ledger of sampled stacks: a bounded tree of times. record/collectors/stacks.py is the reading side.
  *
  * Only the sampling thread writes. Nodes and texts are appended and never move.
  */

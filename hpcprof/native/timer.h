@@ -1,7 +1,7 @@
 /* The timer under Monitor: its ledger's layout, and what its files share.
  *
  * The GIL orders every write, so all threads count in one table of call paths, without locks or
- * atomics. store/region_ledger.py is the reading side.
+ * atomics. wire/region_ledger.py is the reading side.
  */
 #ifndef HPCPROF_TIMER_H
 #define HPCPROF_TIMER_H

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from hpcprof.store import rundir
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 
 MAX_WARNINGS = 8
 

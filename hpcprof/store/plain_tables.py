@@ -4,7 +4,7 @@ import numpy as np
 
 from hpcprof.store.merged import NOT_RECORDED_CODE, Merged
 from hpcprof.store.table import Array, grown
-from hpcprof.store.text import escape_name, fit_bytes
+from hpcprof.text import escape_name, fit_bytes
 
 NAME_BYTES = 200
 _NAME = np.dtype(f"S{NAME_BYTES}", metadata={"h5py_encoding": "utf-8"})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from hpcprof.store import batch
 from hpcprof.store.schema import FOLDED, SERIES, TABLES, Fact
-from hpcprof.store.text import fit_bytes
+from hpcprof.text import fit_bytes
 
 FULL_EVERY = 64  # ticks between batches that repeat every total and text
 MAX_TEXTS = 65_536

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple
 
-from hpcprof.analysis.aggregate import COLUMNS
-from hpcprof.analysis.scaling import RunRates, by_kind
-from hpcprof.store.text import cell, format_seconds, printable
+from hpcprof.analysis.across_runs.aggregate import COLUMNS
+from hpcprof.analysis.across_runs.scaling import RunRates, by_kind
+from hpcprof.text import cell, format_seconds, printable
 from hpcprof.views.aligned import UNOBSERVED, WIDTH, align, column_widths, format_figure
 
 BASIS_NAMES = {

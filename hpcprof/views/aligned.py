@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 
 WIDTH = 80
 UNOBSERVED = "-"

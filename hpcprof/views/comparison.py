@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
-from hpcprof.analysis.compare import Change, Comparison, speedup
+from hpcprof.analysis.across_runs.compare import Change, Comparison, speedup
 from hpcprof.analysis.run import Run
-from hpcprof.store.text import format_bytes, format_seconds
+from hpcprof.text import format_bytes, format_seconds
 from hpcprof.views.aligned import UNOBSERVED, shorten
 from hpcprof.views.figures import number, plural
 from hpcprof.views.terminal import Block, Paragraph, Section, Table, note

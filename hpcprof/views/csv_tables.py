@@ -11,7 +11,7 @@ import pandas as pd
 
 from hpcprof.analysis.findings import Finding
 from hpcprof.analysis.run import Run
-from hpcprof.store.text import cell, format_ranges
+from hpcprof.text import cell, format_ranges
 
 # Read off the class, so that a new table cannot be forgotten here.
 TABLES = tuple(

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from hpcprof.store.text import format_bytes, format_seconds
+from hpcprof.text import format_bytes, format_seconds
 
 NOT_OBSERVED = "not observed"
 

@@ -2,9 +2,9 @@
 
 import textwrap
 
-from hpcprof.analysis.pickles.result import Inspection
-from hpcprof.analysis.pickles.tally import MAX_LISTED
-from hpcprof.store.text import format_bytes, format_seconds, printable
+from hpcprof.text import format_bytes, format_seconds, printable
+from hpcprof.toolbox.pickles.result import Inspection
+from hpcprof.toolbox.pickles.tally import MAX_LISTED
 from hpcprof.views.aligned import WIDTH, align, column_widths
 
 _BRIEF_BUFFERS = 5

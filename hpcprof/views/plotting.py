@@ -2,7 +2,7 @@
 
 from html import escape
 
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 
 CONFIG = {
     "displaylogo": False,

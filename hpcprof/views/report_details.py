@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.regions import per_entry
 from hpcprof.analysis.run import Run
+from hpcprof.analysis.tables.regions import per_entry
 from hpcprof.views.figures import (
     NOT_OBSERVED,
     count,

@@ -2,7 +2,7 @@
 
 from hpcprof.analysis.findings import Finding
 from hpcprof.analysis.run import Run
-from hpcprof.store.text import format_seconds
+from hpcprof.text import format_seconds
 from hpcprof.views.terminal import Block, Paragraph, Section, note
 
 MOST_FINDINGS = 5

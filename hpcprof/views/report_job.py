@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from hpcprof.analysis.conditions import RUNNING, UNRESPONSIVE
-from hpcprof.analysis.ending import name_ranks
-from hpcprof.analysis.places import ANY_SOURCE
 from hpcprof.analysis.run import Run
+from hpcprof.analysis.state.conditions import RUNNING, UNRESPONSIVE
+from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.places import ANY_SOURCE
 from hpcprof.views.figures import percent, plural, rows_of, seconds, size
 from hpcprof.views.report_findings import MOST_FINDINGS
 from hpcprof.views.terminal import Paragraph, Section, Table, note

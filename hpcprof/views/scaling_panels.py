@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcprof.analysis.scaling import RunRates, by_kind, speed
-from hpcprof.store.text import printable
+from hpcprof.analysis.across_runs.scaling import RunRates, by_kind, speed
+from hpcprof.text import printable
 from hpcprof.views.aggregate_table import BASIS_NAMES, configuration
 
 # Okabe and Ito's colours, without the yellow. With four markers they tell 28 curves apart.

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 import hpcprof
-from hpcprof.analysis.own_time import own_time
 from hpcprof.analysis.run import Run
-from hpcprof.store.text import printable
+from hpcprof.analysis.tables.self_time import own_time
+from hpcprof.text import printable
 
 SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 MOST_RANKS = 64  # with a profile of their own

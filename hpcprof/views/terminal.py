@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, chop_cells
 
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views.aligned import WIDTH, align, column_widths, shorten
 
 _WIDEST = 120

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from hpcprof.analysis.conditions import LOST, UNRESPONSIVE
-from hpcprof.analysis.ending import name_ranks
 from hpcprof.analysis.following import last_epoch_rate
 from hpcprof.analysis.run import Run
-from hpcprof.store.text import printable
+from hpcprof.analysis.state.conditions import LOST, UNRESPONSIVE
+from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.text import printable
 from hpcprof.views.figures import count, number, percent, plural, rows_of, seconds, size
 from hpcprof.views.report_findings import at_stake
 from hpcprof.views.report_job import STATE_STYLES, place_words, state_words

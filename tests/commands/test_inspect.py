@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from hpcprof.analysis.pickles.result import Inspection
 from hpcprof.commands import main
+from hpcprof.toolbox.pickles.result import Inspection
 from hpcprof.views.inspection import render
 
 

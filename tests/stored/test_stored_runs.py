@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hpcprof
-from hpcprof.analysis.aggregate import aggregate
+from hpcprof.analysis.across_runs.aggregate import aggregate
 from hpcprof.commands import main
 from hpcprof.store import schema
 

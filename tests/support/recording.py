@@ -4,13 +4,14 @@ import contextlib
 import json
 import time
 
-from hpcprof.measure import link
-from hpcprof.record.collector import Rank, Tick
-from hpcprof.record.collectors import Collectors
-from hpcprof.record.config import COLLECTORS
-from hpcprof.record.inbox import Inbox
-from hpcprof.store import protocol, schema
+from hpcprof.measure.runtime import link
+from hpcprof.record.collectors.base import Rank, Tick
+from hpcprof.record.job.config import COLLECTORS
+from hpcprof.record.recorder.collecting import Collectors
+from hpcprof.record.recorder.inbox import Inbox
+from hpcprof.store import schema
 from hpcprof.store.sheet import Sheet
+from hpcprof.wire import protocol
 
 
 class OpenSheet(Sheet):

@@ -19,7 +19,7 @@ from hpcprof.analysis.findings.oversubscribed import oversubscribed
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
 from hpcprof.analysis.findings.straggler import straggler
-from hpcprof.store.text import format_seconds
+from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -7,9 +7,9 @@ import pandas as pd
 
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.grouping import number_groups
-from hpcprof.store.text import format_bytes, format_seconds
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

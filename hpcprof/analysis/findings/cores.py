@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

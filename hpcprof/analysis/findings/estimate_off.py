@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
-from hpcprof.store.text import format_bytes
+from hpcprof.text import format_bytes
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from hpcprof.analysis.ending import name_ranks
+from hpcprof.analysis.state.ending import name_ranks
 
 
 @dataclass(frozen=True)

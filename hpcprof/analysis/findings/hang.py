@@ -1,9 +1,9 @@
-"""`hang`: ranks that wait for something that is not coming. analysis/hang.py finds them."""
+"""`hang`: ranks that wait for something that is not coming. analysis/state/hang.py finds them."""
 
 from typing import TYPE_CHECKING
 
-from hpcprof.analysis.ending import name_ranks
 from hpcprof.analysis.findings.finding import Finding
+from hpcprof.analysis.state.ending import name_ranks
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

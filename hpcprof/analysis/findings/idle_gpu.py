@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.findings.where import where
+from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

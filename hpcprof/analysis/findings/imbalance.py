@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from hpcprof.analysis.ending import name_ranks
 from hpcprof.analysis.findings.farm import find_farm
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.findings.workload import workloads
-from hpcprof.store.text import format_seconds
+from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.records import Array
-from hpcprof.store.text import format_bytes
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_bytes
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
-from hpcprof.analysis.findings.steady import N_PARTS, Steady, Totals
 from hpcprof.analysis.records import Array
-from hpcprof.store.text import format_bytes, format_seconds
+from hpcprof.analysis.state.steady import N_PARTS, Steady, Totals
+from hpcprof.text import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from hpcprof.analysis.ending import name_ranks
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.store.text import format_bytes
+from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.text import format_bytes
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
-from hpcprof.analysis.findings.steady import Steady
+from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcprof.analysis.ending import name_ranks
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.grouping import find_rows
 from hpcprof.analysis.records import Array
-from hpcprof.store.text import format_seconds
+from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

@@ -7,9 +7,9 @@ import pandas as pd
 
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, subject
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.records import Array
-from hpcprof.store.text import format_seconds
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

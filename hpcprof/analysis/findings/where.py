@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcprof.analysis.findings.steady import IMPORTING
+from hpcprof.analysis.state.steady import IMPORTING
 from hpcprof.store.schema import FOLDED
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import pandas as pd
 
 from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.farm import Farm
-from hpcprof.analysis.findings.steady import Steady
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
     from hpcprof.analysis.run import Run

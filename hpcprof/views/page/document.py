@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 import hpcprof
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from hpcprof.views.page import assets
 from hpcprof.views.page.blocks import Flame, Heading, Plots, Section
 from hpcprof.views.plotting import CONFIG

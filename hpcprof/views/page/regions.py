@@ -3,8 +3,8 @@
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.regions import per_entry
 from hpcprof.analysis.run import Run
+from hpcprof.analysis.tables.regions import per_entry
 from hpcprof.views import report_details
 from hpcprof.views.figures import percent, rows_of, seconds, size
 from hpcprof.views.page import flame, tables

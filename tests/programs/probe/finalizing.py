@@ -6,7 +6,7 @@ import threading
 
 from mpi4py import MPI
 
-from hpcprof.measure import probe
+from hpcprof.measure.runtime import probe
 
 probe.before_finalize(lambda: print(threading.current_thread().name, MPI.Is_finalized()))
 if sys.argv[1] == "cleared":

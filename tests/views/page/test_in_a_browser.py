@@ -7,7 +7,7 @@ import pytest
 import hpcprof
 from hpcprof.commands import main
 from hpcprof.store import schema as s
-from hpcprof.store.text import printable
+from hpcprof.text import printable
 from tests.support.browser import chromium, console, darkest_ranks, open_page, requests, resize
 from tests.support.full_run import JOB, MIB, SEC, full_run, region
 from tests.support.jobs import program, run_job

@@ -1,0 +1,102 @@
+"""A row per rank: its time, memory and devices, and what hpcprof itself took."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpcprof.analysis.records import Records
+from hpcprof.text import parse_ranges
+
+_OPTIONAL = (
+    *("busy_threads", "rss_bytes", "peak_bytes", "read_bytes", "write_bytes"),
+    *("oom_kills", "own_rss_bytes"),
+)
+
+
+def _field(records: Records, ranks: pd.Series, key: str, name: str, default: Any) -> list[Any]:
+    facts = records.facts(key)
+    values = (facts[rank].get(name) if rank in facts else None for rank in ranks.tolist())
+    return [default if value is None else value for value in values]
+
+
+def overview(records: Records, mpi_status: pd.DataFrame) -> pd.DataFrame:
+    frame = records.frame("status", *_OPTIONAL, "exit_status")
+    rank, elapsed = frame["rank"], frame["elapsed_sec"]
+    frame["ended"] = frame["ended"] != 0
+    frame["seen_unix_sec"] = frame["start_unix_sec"] + elapsed
+    frame["cpu_percent"] = 100 * frame["cpu_sec"] / elapsed.where(elapsed > 0)
+    mpi = mpi_status.set_index("rank").reindex(rank)
+    for name in ("init_sec", "finalize_sec", "span_sec", "wait_sec"):
+        frame[f"mpi_{name}"] = mpi[name].to_numpy()
+    frame["mpi_end_sec"] = np.array(_field(records, rank, "mpi_end", "elapsed_sec", np.nan), float)
+    frame["wait_sec"] = frame["wait_sec"].fillna(frame["mpi_wait_sec"])
+    if records.table("regions")["is_wait"].any():  # a rank that entered none of them never waited
+        has_regions = rank.isin(np.unique(records.table("regions")["rank"]))
+        frame.loc[has_regions & frame["wait_sec"].isna(), "wait_sec"] = 0.0
+    frame["work_sec"] = (frame["mpi_span_sec"].fillna(elapsed) - frame["wait_sec"]).clip(lower=0)
+
+    allowed = _field(records, rank, "cpus", "allowed", "")
+    n_cpus = {text: len(parse_ranges(text)) or np.nan for text in set(allowed)}
+    frame["cpus"] = np.array(allowed, dtype=object)
+    frame["n_cpus"] = np.array([n_cpus[text] for text in allowed], float)
+    frame["host_cpus"] = np.array(_field(records, rank, "cpus", "host", np.nan), float)
+    frame["limit_bytes"] = np.array(_field(records, rank, "memory_limit", "bytes", np.nan), float)
+    return frame
+
+
+def memory(records: Records, ranks: pd.DataFrame) -> pd.DataFrame:
+    rank = ranks["rank"]
+    by_host = ranks.groupby("host", sort=False)
+
+    def on_node(column: str) -> pd.Series:
+        return by_host[column].transform("sum").where(by_host[column].transform("count") > 0)
+
+    return pd.DataFrame(
+        {
+            "rank": rank,
+            "estimate_bytes": np.array(_field(records, rank, "estimate", "bytes", np.nan), float),
+            "peak_bytes": ranks["peak_bytes"],
+            "rss_bytes": ranks["rss_bytes"],
+            "is_lower_bound": np.array(_field(records, rank, "estimate", "lower_bound", 0), bool),
+            "host": ranks["host"],
+            "node_peak_bytes": on_node("peak_bytes"),
+            "node_rss_bytes": on_node("rss_bytes"),
+            "limit_bytes": ranks["limit_bytes"],
+            "limit_source": np.array(_field(records, rank, "memory_limit", "source", ""), object),
+        }
+    )
+
+
+def gpus(records: Records) -> pd.DataFrame:
+    frame = records.frame("gpus", "memory_bytes", "peak_bytes", "total_bytes")
+    observed_sec = frame["observed_sec"].where(frame["observed_sec"] > 0)
+    frame["busy_percent"] = 100 * frame["busy_sec"] / observed_sec
+    frame["power_watts"] = frame["energy_joules"] / observed_sec
+    return frame
+
+
+@dataclass(frozen=True)
+class OwnCost:
+    """What hpcprof took. Counting inside regions and MPI calls is part of the job's CPU time."""
+
+    cpu_sec: float | None  # recorders, hpcprof's threads in the program, and the writer
+    writer_cpu_sec: float | None
+    cpu_share: float | None  # of the job's CPU time
+    rss_bytes: int | None  # the largest recorder's
+    dropped_records: int
+
+
+def own_cost(ranks: pd.DataFrame, writer_cpu_sec: float | None) -> OwnCost:
+    writer = writer_cpu_sec if writer_cpu_sec is not None and writer_cpu_sec > 0 else None
+    known = ranks["own_cpu_sec"].notna().any()
+    cpu_sec = float(ranks["own_cpu_sec"].sum()) + (writer or 0.0) if known else None
+    job_sec, rss_bytes = float(ranks["cpu_sec"].sum()), ranks["own_rss_bytes"].max()
+    return OwnCost(
+        cpu_sec=cpu_sec,
+        writer_cpu_sec=writer,
+        cpu_share=cpu_sec / job_sec if cpu_sec is not None and job_sec > 0 else None,
+        rss_bytes=None if pd.isna(rss_bytes) else int(rss_bytes),
+        dropped_records=int(ranks["dropped_records"].sum()),
+    )

@@ -1,0 +1,1 @@
+"""What a program calls: regions, phases, Monitor, Session and memory estimates."""

@@ -1,0 +1,140 @@
+"""The gather: a thread that carries this rank's batches to rank 0 through the program's MPI."""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread  # not threading: the program's own view of its threads stays as it was
+import contextlib
+import functools
+import os
+import select
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from hpcprof.measure.gather.ends import Receiver, Sender
+from hpcprof.measure.runtime import channel, link, probe
+from hpcprof.wire import protocol
+
+_running: "_Gather | None" = None
+
+
+class _Gather:
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        self._mpi = mpi
+        self._stream, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        link.tell(protocol.GATHER, theirs.fileno())
+        theirs.close()
+        self._stream.setblocking(False)
+        comm.Set_errhandler(mpi.ERRORS_RETURN)
+        self._end = (Sender if comm.Get_rank() else Receiver)(mpi, comm, self._stream)
+        self._woken, self._wake = os.pipe()
+        self._busy = _thread.allocate_lock()
+        self._failed = False
+
+    def start(self) -> None:
+        self._busy.acquire()
+        # Born with every signal blocked, so that they all go to the program's threads as before.
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        try:
+            _thread.start_new_thread(self._run, ())
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def _run(self) -> None:
+        reported_sec = 0.0
+        try:
+            probe.ignore_thread(True)
+            poll = select.poll()
+            poll.register(self._woken, select.POLLIN)
+            poll.register(self._stream.fileno(), select.POLLIN)
+            while self._woken not in dict(poll.poll(self._end.patience_ms())):
+                if not self._end.read_stream():
+                    poll.unregister(self._stream.fileno())
+                if self._mpi.Is_finalized():  # by a route that nothing sees, such as dlsym
+                    break
+                self._end.step()
+                if time.thread_time() > reported_sec + 0.002:
+                    channel.send("own_cpu", time.thread_time() - reported_sec)
+                    reported_sec = time.thread_time()
+        except Exception as error:
+            self._failed = True
+            link.warn(f"the gather stopped ({error}), so the writer follows the journals")
+        finally:
+            self._busy.release()
+
+    def stop(self, linger: bool) -> None:
+        os.write(self._wake, b".")
+        self._busy.acquire()  # MPI_Finalize must not find the thread inside MPI
+        try:
+            if linger and not self._failed and not self._mpi.Is_finalized():
+                with uncounted():
+                    link.tell(protocol.BATCH, wait_sec=0.5)
+                    self._end.finish()
+        finally:
+            self._stream.shutdown(_socket.SHUT_RDWR)
+            self.close()
+
+    def close(self) -> None:
+        self._stream.close()
+        os.close(self._wake)
+        os.close(self._woken)
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """For hpcprof's own MPI calls on a thread of the program's."""
+    probe.ignore_thread(True)
+    try:
+        yield
+    finally:
+        probe.ignore_thread(False)
+
+
+def is_running() -> bool:
+    return _running is not None
+
+
+def start_on_world() -> None:
+    """Collective. Each condition here holds on all ranks or on none."""
+    mpi = sys.modules["mpi4py.MPI"]
+    threaded = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+    if threaded and mpi.COMM_WORLD.Get_size() == link.setting("size"):
+        with uncounted():
+            start(mpi.COMM_WORLD.Dup())
+
+
+def start(private_comm: Any) -> None:
+    global _running
+    mpi: Any = sys.modules["mpi4py.MPI"]
+    gather = _Gather(mpi, private_comm)
+    gather.start()
+    _running = gather
+    probe.before_finalize(stop)
+    if not hasattr(mpi.Finalize, "__wrapped__"):  # for an MPI that the probe does not know
+        finalize = mpi.Finalize
+
+        @functools.wraps(finalize)
+        def stop_and_finalize() -> None:
+            stop()
+            finalize()
+
+        mpi.Finalize = stop_and_finalize
+
+
+def stop(linger: bool = True) -> None:
+    """Stop the thread. With `linger`, first send the latest counts and leave no message behind."""
+    global _running
+    gather, _running = _running, None
+    if gather:
+        link.attempt(gather.stop, linger)
+
+
+def _forget() -> None:
+    global _running
+    gather, _running = _running, None
+    if gather:
+        gather.close()
+
+
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,1 @@
+"""What runs unseen inside a program: its link to the recorder, and its samplers."""

@@ -1,0 +1,89 @@
+"""Sending the rarer records (phases, scalars, stacks) to the recorder, without ever waiting."""
+
+import _thread
+import atexit
+import json
+import os
+import time
+from collections import deque
+from typing import SupportsFloat
+
+from hpcprof.measure.runtime import link
+from hpcprof.wire import channel, protocol
+
+_DRAIN_AT_BYTES = channel.CAPACITY // 8
+_encode = json.JSONEncoder(separators=(",", ":"), default=float).encode
+
+
+class _Sender:
+    def __init__(self) -> None:
+        self._ring, self._fd = channel.create()
+        self._inode = link.inode(self._fd)
+        link.tell(protocol.LEDGER, self._fd)
+        self._lock = _thread.allocate_lock()
+        self._waiting: deque[tuple[bytes, int]] = deque()
+        self._asked_at = 0.0
+
+    def send(self, line: bytes, reserve: int) -> None:
+        # Whoever holds the lock writes for all. It may be the frame that a signal interrupted.
+        self._waiting.append((line, reserve))
+        while self._waiting and not self._lock.locked():
+            with self._lock:
+                while self._waiting:
+                    self._ring.write(*self._waiting.popleft())
+        if self._ring.used_bytes > _DRAIN_AT_BYTES and time.monotonic() > self._asked_at + 0.02:
+            self._asked_at = time.monotonic()
+            link.tell(protocol.DRAIN)
+
+    def release(self) -> None:
+        """Once or more, before this is freed."""
+        if self._fd < 0:
+            return
+        if link.inode(self._fd) == self._inode:
+            os.close(self._fd)
+        else:
+            # The program has closed our descriptors. A freed mmap closes its own copy, whose
+            # number may by now be that of a file of the program's. So it is never freed.
+            import ctypes
+
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._ring))
+        self._fd = -1
+
+
+_sender: _Sender | None = None
+
+
+def send(kind: str, *fields: object) -> None:
+    """Send a record of JSON values. With no recorder this does nothing."""
+    if sender := _sender:
+        reserve = channel.RESERVE if kind == "scalar" else 0
+        sender.send(_encode((kind, *fields)).encode() + b"\n", reserve)
+
+
+def log(key: str, value: SupportsFloat) -> None:
+    """Add a number, such as a loss, to the run's series of that name."""
+    if not isinstance(key, str):
+        raise TypeError(f"log: the key must be a str, not {type(key).__name__}")
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"log({key!r}): the value must be a number, not {type(value).__name__}")
+    # PyTorch warns when float() is given a tensor that needs a gradient, as a loss does.
+    number = float(value.detach() if hasattr(value, "detach") else value)
+    send("scalar", key, time.monotonic(), number)
+
+
+def _release() -> None:
+    if _sender:
+        link.attempt(_sender.release)
+
+
+def _open(address: str | None) -> None:
+    global _sender
+    _release()
+    _sender = None
+    if address is not None:
+        _sender = _Sender()
+
+
+link.on_join(_open)
+atexit.register(_release)
+os.register_at_fork(after_in_child=lambda: _open(None))

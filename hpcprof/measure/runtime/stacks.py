@@ -1,0 +1,63 @@
+"""Sampling the Python stack of the thread that runs the program. native/stacks.c does the work."""
+
+import os
+import sys
+
+from hpcprof.measure.runtime import channel, link
+from hpcprof.native import _stacks, _timer
+from hpcprof.wire import protocol
+
+
+def start() -> None:
+    """Sample the calling thread until stop(). A second start begins from zero."""
+    if not link.joined():
+        return
+    if not hasattr(_stacks, "start"):
+        version = "{}.{}".format(*sys.version_info)
+        channel.send("stacks_not_observed", f"this hpcprof cannot read Python {version}'s stacks")
+        return
+    own, library = __file__.rsplit("/", 3)[0], os.path.dirname(os.__file__)
+    try:
+        fd = _stacks.start(os.fsencode(own), os.fsencode(library), _timer.thread_wait_flag())
+    except OSError as error:
+        channel.send("stacks_not_observed", f"the sampler could not start: {error}")
+        return
+    try:
+        link.tell(protocol.LEDGER, fd)
+    finally:
+        os.close(fd)
+
+
+def stop() -> None:
+    if hasattr(_stacks, "stop"):
+        _stacks.stop()
+
+
+def _is_only_other_thread() -> bool:
+    try:
+        others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
+        if len(others) != 1:
+            return False
+        with open(f"/proc/self/task/{others.pop()}/comm") as file:
+            return file.read() == "hpcprof-stacks\n"
+    except OSError:
+        return False
+
+
+def _excuse_sampler() -> None:
+    """From 3.12, Python warns of a fork beside other threads. Only the program's own should count.
+
+    Pausing the sampler would not do: 3.13 counts threads after the hooks that would resume it.
+    """
+    import re
+    import warnings
+
+    message = re.compile(r"This process \(pid=\d+\) is multi-threaded")
+    excuse = ("ignore", message, DeprecationWarning, None, 0)
+    # Not by filterwarnings(), after which the program's earlier warnings would show again.
+    filters = [entry for entry in warnings.filters if entry != excuse]
+    warnings.filters = [excuse, *filters] if _is_only_other_thread() else filters
+
+
+if sys.version_info >= (3, 12):
+    os.register_at_fork(before=_excuse_sampler)

@@ -1,0 +1,57 @@
+"""What the recorder asks of a collector, and what it hands one at each tick."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcprof.store.schema import NAN
+from hpcprof.store.sheet import Sheet
+from hpcprof.wire.ledger import Ledger
+
+
+class Rank:
+    """The rank being recorded."""
+
+    def __init__(
+        self, number: int, directory: Path, start: float, warn: Callable[[str], None]
+    ) -> None:
+        self.number = number
+        self.directory = directory
+        self.start = start  # on time.monotonic(), which the program shares
+        self.warn = warn  # one line on stderr, once per job where that can be arranged
+
+
+class Tick:
+    """One round of collecting. Collectors add the figures that go into the rank's own rows."""
+
+    def __init__(self, elapsed_sec: float, pids: list[int], last: bool) -> None:
+        self.elapsed_sec = elapsed_sec
+        self.pids = pids  # the rank's live processes, the program first
+        self.last = last
+        self.mpi_wait_sec = NAN
+        self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
+        self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total
+        self.region_wait_sec = NAN  # in `wait=True` regions but outside MPI
+        self.gpu_busy_sec = NAN
+        self.gpu_memory_bytes = -1
+        self.own_cpu_sec = 0.0  # what hpcprof's threads and handlers took inside the program
+
+
+class Collector:
+    """Turns one source into rows. One that raises is dropped, with a warning."""
+
+    ledger_kind: int | None = None
+
+    def __init__(self, rank: Rank, sheet: Sheet) -> None:
+        self.rank = rank
+        self.sheet = sheet
+
+    def adopt(self, ledger: Ledger) -> None:
+        """Take a process's ledger of `ledger_kind`. Let go of it once it is finished and read."""
+
+    def handlers(self) -> Mapping[str, Callable[..., Any]]:
+        """By kind of channel record, the function to call with the record's fields."""
+        return {}
+
+    def collect(self, tick: Tick) -> None:
+        """Put the present totals on the sheet."""

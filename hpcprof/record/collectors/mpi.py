@@ -1,0 +1,141 @@
+"""The collector of MPI calls: the probe's ledgers, summed over a rank's processes."""
+
+import math
+
+from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.record.collectors.mpi_process import MpiProcess, Now, Totals
+from hpcprof.record.symbols.site_names import SiteNames
+from hpcprof.store.schema import FOLDED, MpiCall, MpiNow, MpiPeer, MpiSize, MpiStatus
+from hpcprof.store.sheet import Sheet
+from hpcprof.wire import ledger, mpi_ledger
+from hpcprof.wire.mpi_ledger import Place
+
+MAX_NOW_ROWS = 16
+OUTSIDE = MpiNow("", "", -1, 0.0)
+# How long a tick waits for the names of new sites. Those that come later are sent at a later one.
+PATIENCE_SEC, LAST_PATIENCE_SEC = 0.15, 2.0
+
+
+class MpiCalls(Collector):
+    ledger_kind = ledger.MPI
+
+    def __init__(self, rank: Rank, sheet: Sheet) -> None:
+        super().__init__(rank, sheet)
+        self._totals = Totals()
+        self._names = SiteNames()
+        self._processes: list[MpiProcess] = []
+        self._ended: MpiStatus | None = None  # of the processes that have been let go
+        self._ended_in: list[Now] = []  # where the latest of them was
+        self._places: dict[tuple[mpi_ledger.Module, int], list[Place]] = {}
+        self._seen: set[Place] = set()
+        self._n_now_rows = 1
+        self._was_observed = self._said_not_observed = False
+
+    def adopt(self, ledger: ledger.Ledger) -> None:
+        self._processes.append(MpiProcess(ledger, self._totals, self.rank.start))
+
+    def collect(self, tick: Tick) -> None:
+        self._processes = [process for process in self._processes if self._is_counting(process)]
+        statuses, calls_now = [], []
+        for process in self._processes:
+            process.read()
+            if process.is_over:
+                self._ended = _combine([self._ended, process.status()])
+                self._ended_in = process.calls_now()
+            else:
+                statuses.append(process.status())
+                calls_now += process.calls_now()
+            for thread_id, (done_ns, open_ns) in process.thread_times().items():
+                tick.thread_mpi_ns[thread_id] = done_ns
+                tick.open_mpi_ns[thread_id] = open_ns
+        self._put_end()
+        self._processes = [process for process in self._processes if not process.is_over]
+        if self._ended is None and not statuses:
+            return
+        status = _combine([self._ended, *statuses])
+        self.sheet.put(0, status)
+        tick.mpi_wait_sec = min(status.wait_ns / 1e9, tick.elapsed_sec)
+        self._put_totals(tick)
+        # A rank that was killed keeps the call that it was in.
+        self._put_now(calls_now if statuses else self._ended_in)
+
+    def _is_counting(self, process: MpiProcess) -> bool:
+        abi, version, reason = process.reader.library()
+        if reason:
+            reason = f"{reason} ({version})" if version else reason
+            self.rank.warn(f"MPI calls are not observed: {reason}")
+            if not self._was_observed:
+                self.sheet.fact("mpi_not_observed", reason)
+                self._said_not_observed = True
+            return False
+        status = process.reader.status()
+        if status.overflowed:
+            self.rank.warn("some MPI calls are not counted: too many threads, call sites or peers")
+        self.sheet.fact("mpi", {"library": version, "abi": abi})
+        if status.running_at:
+            self._was_observed = True
+            if self._said_not_observed:  # of an earlier program in the same script
+                self.sheet.fact("mpi_not_observed", None)
+        return True
+
+    def _put_end(self) -> None:
+        ends = [process.finalize_elapsed_sec for process in self._processes]
+        if any(map(math.isnan, ends)):
+            if "mpi_end" in self.sheet.facts:  # of an earlier program in the same script
+                self.sheet.fact("mpi_end", None)
+        elif ends:
+            self.sheet.fact("mpi_end", {"elapsed_sec": round(max(ends), 3)})
+
+    def _put_totals(self, tick: Tick) -> None:
+        calls = dict(self._totals.calls.take_changed())
+        for place in calls:
+            if place.module and place not in self._seen:
+                self._seen.add(place)
+                self._places.setdefault((place.module, place.offset), []).append(place)
+                self._names.ask(place.module, place.offset)
+        names = self._names
+        for renamed in names.finish(LAST_PATIENCE_SEC) if tick.last else names.update(PATIENCE_SEC):
+            for place in self._places[renamed]:
+                self._totals.calls.add(place)  # nothing, but it marks the row as changed
+        tick.own_cpu_sec += names.cpu_sec
+        calls.update(self._totals.calls.take_changed())
+        for place, figures in calls.items():
+            self.sheet.put(place, MpiCall(place.call, self._site(place), *figures))
+        for (call, low_bytes), (counts,) in self._totals.sizes.take_changed():
+            self.sheet.put((call, low_bytes), MpiSize(call, low_bytes, counts))
+        for peer, figures in self._totals.peers.take_changed():
+            self.sheet.put(peer, MpiPeer(peer, *figures))
+
+    def _put_now(self, calls_now: list[Now]) -> None:
+        """Row 0 is the first thread's, in a call or not. The others follow, the longest first."""
+        ordered = sorted(calls_now, key=lambda now: (not now.is_first_thread, -now.open_sec))
+        rows = [] if ordered and ordered[0].is_first_thread else [OUTSIDE]
+        for now in ordered[: MAX_NOW_ROWS - len(rows)]:
+            rows.append(MpiNow(now.place.call, self._site(now.place), now.peer, now.open_sec))
+        self._n_now_rows = max(self._n_now_rows, len(rows))
+        rows += [OUTSIDE] * (self._n_now_rows - len(rows))
+        for number, row in enumerate(rows):
+            self.sheet.put(number, row)
+
+    def _site(self, place: Place) -> str:
+        if place.module:
+            return self._names.name(place.module, place.offset)
+        return FOLDED if place.offset == mpi_ledger.FOLDED_MODULE else ""
+
+
+def _combine(candidates: list[MpiStatus | None]) -> MpiStatus:
+    """Times add up. The rest is of the first to abort, else of the latest in the largest world."""
+    statuses = [status for status in candidates if status is not None]
+    aborted = [status for status in statuses if status.stage == mpi_ledger.ABORTED]
+    # One in MPI_Init has no size yet, and a helper that starts MPI by itself is a world of one.
+    latest = max(reversed(statuses), key=lambda s: s.world_size if s.stage else float("inf"))
+    largest = max(reversed(statuses), key=lambda s: s.world_size)
+    inits = [status.init_ns for status in statuses if status.init_ns >= 0]
+    return (aborted[0] if aborted else latest)._replace(
+        world_rank=largest.world_rank,
+        world_size=largest.world_size,
+        init_ns=sum(inits) if inits else -1,
+        finalize_ns=sum(status.finalize_ns for status in statuses),
+        span_ns=sum(status.span_ns for status in statuses),
+        wait_ns=sum(status.wait_ns for status in statuses),
+    )

@@ -1,0 +1,1 @@
+"""What is known before the program starts: the settings, the launcher and the rank."""

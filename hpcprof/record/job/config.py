@@ -1,0 +1,133 @@
+"""A run's settings. Flags beat `HPCPROF_*` variables, which beat the YAML file."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from hpcprof.errors import HpcprofError
+
+COLLECTORS = {
+    "resources": True,
+    "regions": True,
+    "mpi": True,
+    "stacks": True,
+    "gpu": True,
+    "cprofile": False,
+}
+MIN_INTERVAL_SEC, MAX_INTERVAL_SEC = 0.05, 3600
+MAX_LABELS, MAX_LABEL_LENGTH = 64, 256
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
+
+
+class Config(NamedTuple):
+    output: str | None = None
+    interval: float | None = None
+    gather: str = "auto"
+    quiet: bool = False
+    abort_on_exception: bool = True
+    labels: Mapping[str, str] = {}
+    collectors: Mapping[str, bool] = COLLECTORS
+    thresholds: Mapping[str, float] = {}
+
+    def with_setting(self, key: str, text: str) -> "Config":
+        """A copy with `interval`, say, or `labels.model` set. ValueError says what it should be."""
+        group, _, name = key.partition(".")
+        if group not in GROUPS:
+            return self._replace(**{key: SETTINGS[key](text)})
+        members = {**getattr(self, group), name: GROUPS[group](text)}
+        if group == "labels" and (len(members) > MAX_LABELS or len(name) > MAX_LABEL_LENGTH):
+            raise ValueError(f"one of at most {MAX_LABELS} labels, with a short name")
+        changes: dict[str, Any] = {group: members}
+        return self._replace(**changes)
+
+
+def _number(text: str, low: float, high: float, expected: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not low <= value <= high:
+        raise ValueError(expected)
+    return value
+
+
+def _interval(text: str) -> float:
+    expected = f"a number of seconds from {MIN_INTERVAL_SEC} to {MAX_INTERVAL_SEC}"
+    return _number(text, MIN_INTERVAL_SEC, MAX_INTERVAL_SEC, expected)
+
+
+def _threshold(text: str) -> float:
+    return _number(text, 0, 1e300, "a number that is not negative")
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise ValueError("true or false")
+    return _TRUTH[text.lower()]
+
+
+def _gather(text: str) -> str:
+    if text.lower() not in ("auto", "journal"):
+        raise ValueError("auto or journal")
+    return text.lower()
+
+
+def _path(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError("the path of a directory")
+    return text
+
+
+def _label(text: str) -> str:
+    if len(text) > MAX_LABEL_LENGTH:
+        raise ValueError(f"a text of at most {MAX_LABEL_LENGTH} characters")
+    return text
+
+
+SETTINGS: dict[str, Callable[[str], Any]] = {
+    "output": _path,
+    "interval": _interval,
+    "gather": _gather,
+    "quiet": _switch,
+    "abort_on_exception": _switch,
+}
+GROUPS: dict[str, Callable[[str], Any]] = {
+    "labels": _label,
+    "collectors": _switch,
+    "thresholds": _threshold,
+}
+
+
+def apply(config: Config, source: str, key: str, text: str) -> Config:
+    """`Config.with_setting`, with an error that names where the value came from."""
+    try:
+        return config.with_setting(key, text)
+    except ValueError as error:
+        shown = text if len(text) <= 40 else text[:40] + "..."
+        raise HpcprofError(f"{source}: must be {error}, not {shown!r}") from None
+
+
+def apply_label(config: Config, source: str, pair: str) -> Config:
+    name, equals, value = pair.partition("=")
+    if not name or not equals:
+        raise HpcprofError(f"{source}: must be KEY=VALUE, such as model=resnet, not {pair!r}")
+    return apply(config, source, f"labels.{name}", value)
+
+
+def read_config(path: str, threshold_names: Collection[str] | None = None) -> Config:
+    """The settings in a YAML file. Thresholds are checked against the names, if given."""
+    from hpcprof.record.job.config_file import read  # PyYAML is loaded only for a file
+
+    return read(path, threshold_names)
+
+
+def apply_environment(config: Config, environ: Mapping[str, str]) -> Config:
+    keys = {f"HPCPROF_{key.upper()}": key for key in SETTINGS}
+    keys |= {f"HPCPROF_COLLECT_{name.upper()}": f"collectors.{name}" for name in COLLECTORS}
+    for variable, key in keys.items():
+        if text := environ.get(variable):
+            config = apply(config, variable, key, text)
+    for pair in filter(None, environ.get("HPCPROF_LABELS", "").split(",")):
+        config = apply_label(config, "HPCPROF_LABELS", pair)
+    return config

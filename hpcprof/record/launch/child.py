@@ -1,0 +1,112 @@
+"""Starting the program as if the launcher had, and ending just as it did."""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import time
+from collections.abc import Iterable, Mapping
+from typing import NoReturn
+
+from hpcprof.record.launch.program import Program
+from hpcprof.record.notices import say
+from hpcprof.record.outcome import Outcome
+from hpcprof.wire import protocol
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    def __init__(
+        self, program: Program, env: Mapping[str, str], signal_mask: Iterable[int]
+    ) -> None:
+        # An ignored SIGCHLD would have the kernel discard the program's status.
+        on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        parent = os.getpid()
+        try:
+            self.pid = os.fork()
+        except OSError as error:  # at the limit of processes, the program takes this one's place
+            if env[protocol.ADDRESS_VARIABLE]:  # with none, this has been said
+                say(f"warning: cannot record ({error.strerror}); the job goes on")
+            self.pid = 0
+        if self.pid == 0:
+            try:
+                if os.getpid() != parent:
+                    _die_with(parent)
+                if on_child == signal.SIG_IGN:
+                    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+                _become(program, env, signal_mask)
+            finally:
+                os._exit(125)
+        # The kernel's figure for the program's peak starts from the size of its fork of us.
+        self._inherited_bytes = _own("status", b"VmRSS:") * 1024 + (2 << 20)
+
+    def poll(self) -> Outcome | None:
+        before = _own("io", b"rchar:"), _own("io", b"wchar:")
+        pid, status, usage = os.wait4(self.pid, os.WNOHANG)
+        if pid == 0:
+            return None
+        peak_bytes = usage.ru_maxrss * 1024
+        return Outcome(
+            time.monotonic(),
+            os.WEXITSTATUS(status) if os.WIFEXITED(status) else -1,
+            os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0,
+            usage.ru_utime + usage.ru_stime,
+            usage.ru_stime,
+            peak_bytes if peak_bytes > self._inherited_bytes else -1,
+            # Reaping adds a child's I/O to its parent's.
+            _own("io", b"rchar:") - before[0] if before[0] >= 0 else -1,
+            _own("io", b"wchar:") - before[1] if before[1] >= 0 else -1,
+        )
+
+
+def end_as(outcome: Outcome) -> NoReturn:
+    """Exit at once, as a thread may be stuck in the file system."""
+    if outcome.signal:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the program's
+        with contextlib.suppress(OSError):  # SIGKILL's action cannot be set
+            signal.signal(outcome.signal, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [outcome.signal])
+        os.kill(os.getpid(), outcome.signal)
+    os._exit(128 + outcome.signal if outcome.signal else outcome.status)
+
+
+def _die_with(parent: int) -> None:
+    # SIGKILL cannot be passed on, so the kernel does it. Only this short-lived fork loads ctypes.
+    with contextlib.suppress(ImportError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(125)
+
+
+def _become(program: Program, env: Mapping[str, str], mask: Iterable[int]) -> None:
+    # Python ignores the first two for itself, and an ignored signal stays so across exec.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    try:
+        try:
+            os.execve(program.path, program.argv, env)
+        except OSError as error:
+            with open(program.path, "rb") as file:
+                if error.errno != errno.ENOEXEC or b"\0" in file.read(128):
+                    raise
+        os.execve("/bin/sh", ["/bin/sh", program.path, *program.argv[1:]], env)  # as execvp does
+    except OSError as error:
+        missing = error.errno == errno.ENOENT
+        cause = "its interpreter is missing; check its first line" if missing else error.strerror
+        say(f"{program.argv[0]}: cannot be run: {cause}")
+        os._exit(127 if missing else 126)
+
+
+def _own(name: str, field: bytes) -> int:
+    try:
+        with open(f"/proc/self/{name}", "rb") as file:
+            return int(file.read().partition(field)[2].split()[0])
+    except (OSError, IndexError):
+        return -1

@@ -1,0 +1,52 @@
+"""Mending a launch line on which `hpcprof run` stands before the launcher."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from hpcprof.errors import LaunchError
+from hpcprof.record.launch.program import find_executable
+
+LAUNCHERS = ("aprun", "ibrun", "jsrun", "mpiexec", "mpirun", "orterun", "prterun", "srun")
+_TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
+# Options whose value may look like a program, as in `srun -p test`.
+_WITH_A_VALUE = (
+    "-A -C -J -e -f -o -p -q -w -x --account --constraint --job-name --output --partition --qos "
+    "-host --host -hosts -hostfile --hostfile -bind-to --bind-to -map-by --map-by --role"
+)
+
+
+def refuse_inner_launcher(options: Sequence[str], words: Sequence[str]) -> None:
+    """It would profile the launcher, as one rank, and none of the ranks that it starts."""
+    name = os.path.basename(words[0])
+    head = next((i + 1 for i, word in enumerate(words[:3]) if word in _TORCH_MODULES), 1)
+    is_torch = name == "torchrun" or head > 1
+    if not is_torch and (name.partition(".")[0] not in LAUNCHERS or name.endswith((".py", ".sh"))):
+        return
+    at = _program_index(words, head)
+    launcher, program = list(words[:at]), list(words[at:]) or ["PROGRAM"]
+    if is_torch:
+        if {"-m", "--module"} & set(launcher[head:]):
+            program.insert(0, "-m")
+        own = [word for word in launcher[head:] if word not in ("-m", "--module", "--no-python")]
+        launcher = ["torchrun", *own, "-m"]
+    line = shlex.join([*launcher, "hpcprof", "run", *options, *program])
+    raise LaunchError(f"{launcher[0]} must come first, so that each rank is profiled; run: {line}")
+
+
+def _program_index(words: Sequence[str], start: int) -> int:
+    for i in range(start, len(words)):
+        word = words[i]
+        if word.startswith("-") or "=" in word or words[i - 1] in _WITH_A_VALUE.split():
+            continue
+        is_file = os.path.isfile(word) and os.access(word, os.X_OK)
+        follows_no_option = not words[i - 1].startswith("-") and "mca" not in words[i - 2]
+        is_named = word.endswith(".py") or word.startswith("./") or words[i - 1] == "-m"
+        if (
+            is_file
+            or is_named
+            or find_executable(word)
+            or (follows_no_option and word[:1].isalpha())
+        ):
+            return i
+    return len(words)

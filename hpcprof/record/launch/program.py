@@ -1,0 +1,162 @@
+"""From the words after `hpcprof run` to what is executed, and with what environment."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any, NamedTuple
+
+import hpcprof
+from hpcprof.errors import LaunchError
+from hpcprof.system import elf
+from hpcprof.wire import protocol
+
+CONTAINER_RUNTIMES = frozenset(
+    "apptainer ch-run docker enroot podman podman-hpc sarus shifter singularity".split()  # noqa: SIM905
+)
+_PACKAGE = os.path.dirname(os.path.abspath(hpcprof.__file__))
+
+
+class Program(NamedTuple):
+    path: str
+    argv: list[str]
+    name: str
+    own_python: bool = False  # hpcprof's interpreter, which can be made to import it
+
+    @property
+    def is_container_runtime(self) -> bool:
+        return os.path.basename(self.argv[0]) in CONTAINER_RUNTIMES
+
+
+def resolve(words: Sequence[str]) -> Program:
+    """Refuse now what `env` would refuse, with its statuses."""
+    first = words[0]
+    if first == "-m":
+        if len(words) < 2:
+            raise LaunchError("-m: name the module to run")
+        _check_module(words[1])
+        return Program(sys.executable, [sys.executable, *words], _python_name(words), True)
+    if first.endswith(".py"):
+        script = first if os.path.exists(first) else find_executable(first) or first
+        _check(script, os.R_OK)
+        argv = [sys.executable, script, *words[1:]]
+        return Program(sys.executable, argv, _python_name(words), True)
+    path = first if "/" in first else find_executable(first)
+    if path is None:
+        hint = f"to run the one here, write ./{first}" if os.path.exists(first) else "check PATH"
+        raise LaunchError(f"{first}: command not found; {hint}", 127)
+    _check(path, os.X_OK)
+    if re.fullmatch(r"python[\d.]*", os.path.basename(path)):
+        return Program(path, list(words), _python_name(words[1:]), _is_own_python(path, words))
+    return Program(path, list(words), os.path.basename(first))
+
+
+def find_executable(name: str) -> str | None:
+    paths = (os.path.join(folder or ".", name) for folder in os.get_exec_path())
+    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
+
+
+def why_no_probe(program: Program) -> str | None:
+    if program.is_container_runtime:
+        return "hpcprof ran outside the container"
+    if _probe_path() is None:
+        return "this install of hpcprof lacks its MPI probe"
+    return elf.why_not_preloadable(program.path)
+
+
+def environment(program: Program, address: str, settings: Mapping[str, Any]) -> dict[str, str]:
+    env = _launch_environment()
+    env[protocol.ADDRESS_VARIABLE] = address
+    parent = os.getpid() if program.own_python else None
+    env[protocol.SETTINGS_VARIABLE] = json.dumps({**settings, "parent_of_python": parent})
+    if program.own_python:
+        # Its sitecustomize takes this out again, before the script starts.
+        env[protocol.BOOT_VARIABLE] = "1"
+        _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
+    if settings["mpi"] and (probe := _probe_path()) and not why_no_probe(program):
+        # First, as a preloaded PMPI tool would not pass MPI_Init on.
+        _prepend(env, "LD_PRELOAD", _without_separators(probe))
+        if elf.needs_address_sanitizer(program.path):
+            _prepend(env, "ASAN_OPTIONS", "verify_asan_link_order=0")
+    return env
+
+
+def _launch_environment() -> dict[str, str]:
+    """As the launcher gave it: in the C locale, Python has added LC_CTYPE to its own."""
+    env = dict(os.environ)
+    with open("/proc/self/environ", "rb") as file:
+        given = dict(os.fsdecode(entry).partition("=")[::2] for entry in file.read().split(b"\0"))
+    env.pop("LC_CTYPE", None)
+    if "LC_CTYPE" in given:
+        env["LC_CTYPE"] = given["LC_CTYPE"]
+    return env
+
+
+def _prepend(env: dict[str, str], variable: str, value: str) -> None:
+    env[variable] = f"{value}:{env[variable]}" if env.get(variable) else value
+
+
+def _without_separators(path: str) -> str:
+    """A search path has no way to quote a colon, nor LD_PRELOAD a space."""
+    if not re.search("[ :]", path):
+        return path
+    return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
+
+
+def _probe_path() -> str | None:
+    paths = (f"{_PACKAGE}/native/_probe{suffix}" for suffix in EXTENSION_SUFFIXES)
+    return next(filter(os.path.exists, paths), None)
+
+
+def _check(path: str, mode: int) -> None:
+    if not os.path.exists(path):
+        raise LaunchError(f"{path}: no such file; check the path and the working directory", 127)
+    if os.path.isdir(path):
+        raise LaunchError(f"{path}: is a directory; name the program to run", 126)
+    if not os.access(path, mode):
+        fix = f"run `chmod +{'x' if mode == os.X_OK else 'r'}` on it"
+        raise LaunchError(f"{path}: permission denied; {fix}", 126)
+
+
+def _check_module(module: str) -> None:
+    # Only the top of the name: finding more would import it, and perhaps start MPI.
+    top = module.partition(".")[0]
+    sys.path.append("")
+    try:
+        finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+        found = top in sys.modules or any(finder.find_spec(top, None) for finder in finders)
+    finally:
+        sys.path.pop()
+    if not found:
+        raise LaunchError(f"{module}: no such module for {sys.executable}; install it there", 127)
+
+
+def _is_own_python(path: str, words: Sequence[str]) -> bool:
+    # Every virtual environment links to the same binary; its folder tells them apart.
+    same = os.path.samefile(os.path.dirname(path), os.path.dirname(sys.executable))
+    options = "".join(_python_options(words[1:])[0])
+    return same and os.path.samefile(path, sys.executable) and not set(options) & set("IES")
+
+
+def _python_options(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The interpreter's one-letter switches, and the words from the script, -m or -c on."""
+    switches, rest = [], list(arguments)
+    while rest and rest[0].startswith("-") and rest[0] not in ("-", "-m", "-c"):
+        word = rest.pop(0)
+        if word in ("-W", "-X"):
+            del rest[:1]
+        elif not word.startswith(("-W", "-X", "--")):
+            switches.append(word)
+    return switches, rest
+
+
+def _python_name(arguments: Sequence[str]) -> str:
+    rest = _python_options(arguments)[1]
+    if rest[:1] == ["-m"] and rest[1:]:
+        wraps_another = rest[1] in ("mpi4py", "mpi4py.futures", "mpi4py.run") and rest[2:]
+        return _python_name(rest[2:]) if wraps_another else rest[1]
+    if not rest or rest[0].startswith("-"):
+        return "python"
+    return os.path.basename(rest[0].rstrip("/")).removesuffix(".py") or "python"

@@ -1,0 +1,130 @@
+"""`hpcprof run` once its input is checked: the recorder as the program's parent.
+
+This thread only waits for signals and for the program. Whatever can stall or fail is on another.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+from typing import NoReturn
+
+from hpcprof.record.job.description import Job
+from hpcprof.record.launch import closing
+from hpcprof.record.launch import program as programs
+from hpcprof.record.launch.child import Child, end_as
+from hpcprof.record.launch.signals import FORWARDED, STOPPING, Forwarder
+from hpcprof.record.notices import say
+from hpcprof.record.outcome import Closing, Outcome
+from hpcprof.record.recorder import loop as recording
+
+LAST_BATCH_SEC = 5.0
+
+
+def supervise(job: Job, program: programs.Program) -> NoReturn:
+    signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
+    recorder = _create_recorder(job, program)
+    # Even with no recorder: the other ranks expect this one to take part in duplicating the world.
+    settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
+    env = programs.environment(program, recorder.inbox.address if recorder else "", settings)
+    child = Child(program, env, signal_mask)
+    _let_go_of_pipes()
+    thread = _start(recorder, child.pid) if recorder else None
+    outcome = _wait(child, recorder)
+    try:
+        if recorder and thread:
+            _finish(recorder, thread, outcome)
+    finally:
+        end_as(outcome)
+
+
+def _let_go_of_pipes() -> None:
+    """So that a pipeline's other programs notice at once when this one closes its end."""
+    for fd in (0, 1):
+        with contextlib.suppress(OSError):
+            if os.get_inheritable(fd):  # else it was closed, and the number is now one of ours
+                null = os.open(os.devnull, os.O_RDWR)
+                os.dup2(null, fd)
+                os.close(null)
+
+
+def _create_recorder(job: Job, program: programs.Program) -> recording.Recorder | None:
+    try:
+        recorder = recording.Recorder(job)
+    except (OSError, RuntimeError) as error:
+        if job.launch.rank == 0:
+            say(f"warning: cannot record ({error}); the job goes on")
+        return None
+    _explain_missing_probe(recorder, program)
+    return recorder
+
+
+def _explain_missing_probe(recorder: recording.Recorder, program: programs.Program) -> None:
+    job = recorder.job
+    reason = programs.why_no_probe(program) if job.config.collectors["mpi"] else "switched off"
+    if reason:
+        recorder.sheet.fact("mpi_not_observed", reason)
+    if program.is_container_runtime and job.launch.rank == 0:
+        say(
+            "MPI calls and regions cannot be seen from outside a container; install hpcprof in "
+            f"the image and put it last: {program.name} ... IMAGE hpcprof run PROGRAM"
+        )
+
+
+def _start(recorder: recording.Recorder, pid: int) -> threading.Thread | None:
+    def record() -> None:
+        try:
+            from hpcprof.record.recorder.process_tree import ProcessTree  # not ahead of the program
+
+            recorder.run(ProcessTree(pid), not_the_programs=0)
+        except Exception as error:
+            recorder.warnings.add(f"recording stopped ({type(error).__name__}: {error})")
+        finally:
+            recorder.last_batch_sent.set()
+
+    thread = threading.Thread(target=record, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        recorder.warnings.add(f"cannot record ({error})")
+        return None
+    return thread
+
+
+def _wait(child: Child, recorder: recording.Recorder | None) -> Outcome:
+    forwarder = Forwarder(child.pid)
+    # Under nohup, a hang-up stops nothing.
+    stoppers = {number for number in STOPPING if signal.getsignal(number) != signal.SIG_IGN}
+    outcome = None
+    while outcome is None:
+        number = signal.sigwait({*FORWARDED, signal.SIGCHLD})
+        if number == signal.SIGCHLD:
+            outcome = child.poll()
+            # A signal to the whole group may have ended the program before we took our copy.
+            stopping = signal.sigpending() & stoppers if outcome else set()
+        else:
+            if recorder and number in stoppers:
+                recorder.note_stop(number)
+            stopping = {signal.Signals(n) for n in forwarder.forward(number) & stoppers - {number}}
+        if recorder and stopping:
+            recorder.note_stop(min(stopping))
+    if recorder:
+        recorder.note_end(outcome)
+    forwarder.close()
+    return outcome
+
+
+def _finish(recorder: recording.Recorder, thread: threading.Thread, outcome: Outcome) -> None:
+    if recorder.last_batch_sent.wait(LAST_BATCH_SEC):
+        thread.join(recording.CLOSE_SEC + 1)
+    else:
+        problem = f"writing to {recorder.directory} has stalled, so the run lacks its end"
+        recorder.warnings.add(problem, touch_files=False)
+    if recorder.delivery.abandon_writer() and outcome.status == 0:
+        problem = "the writer did not finish in time; `hpcprof recover` closes the profile"
+        recorder.warnings.add(problem, touch_files=False)
+    job = recorder.job
+    if job.launch.rank == 0 and recorder.claimed and not job.config.quiet:
+        elapsed_sec = outcome.ended_at - recorder.start
+        own = Closing(False, elapsed_sec, recorder.peak_bytes, outcome.status, outcome.signal)
+        say(*closing.lines(job, str(recorder.directory), recorder.delivery.closing or own))

@@ -1,0 +1,1 @@
+"""The recorder: the process beside a rank that turns its counters into batches."""

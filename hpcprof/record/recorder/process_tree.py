@@ -1,0 +1,185 @@
+"""CPU, memory and I/O of a rank: the program and every process below it.
+
+What each tick needs is read from files of /proc that stay open. psutil, which opens them anew, is
+loaded only for the rarer questions.
+"""
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+from hpcprof.record.recorder.tree_memory import Resident, TreeMemory
+from hpcprof.system.proc_files import ProcFiles
+
+_GONE = (OSError, IndexError, ValueError)
+_CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_SAMPLER = b"hpcprof-stacks\n"
+_PF_FORKNOEXEC = 0x40
+# read, write, pread, pwrite, readv, writev, fsync and fdatasync
+_FILE_CALLS = {
+    "x86_64": {0, 1, 17, 18, 19, 20, 74, 75},
+    "aarch64": {63, 64, 67, 68, 65, 66, 82, 83},
+}.get(os.uname().machine, set())
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+
+_files = ProcFiles()
+
+
+class Usage(NamedTuple):
+    cpu_sec: float
+    system_sec: float
+    runnable_sec: float
+    busy_threads: int
+    rss_bytes: int
+    high_bytes: int  # the most since the last sample, as far as it can be known
+    read_bytes: int
+    write_bytes: int
+
+
+class ProcessTree:
+    def __init__(self, root: int) -> None:
+        self.root = root
+        self.io_sec = 0.0
+        self._busiest = root
+        self._glanced_at = self._sampled_at = time.monotonic()
+        self._threads: dict[str, tuple[int, int]] = {}  # nanoseconds running, and ready to run
+        self._runnable_ns = 0
+        self._memory = TreeMemory()
+        self._high_water = 0
+        self._earlier = Usage(0.0, 0.0, 0.0, 0, 0, 0, 0, 0)
+
+    def count_from_now(self, leave_out: int) -> None:
+        """Leave out what the tree has used so far, and the peaks that it has had."""
+        self._earlier = self.sample(self.pids(leave_out)) or self._earlier
+
+    def pids(self, leave_out: int) -> list[int]:
+        """The live processes, the root first, without `leave_out` and those below it."""
+        found = [self.root]
+        for pid in found:
+            found += [child for child in _children(pid) if child != leave_out]
+        return found
+
+    def sample(self, pids: list[int]) -> Usage | None:
+        """Totals so far. A process's own include the children that it has reaped."""
+        cpu, held, system, read, written = {}, {}, 0.0, 0, 0
+        _files.close_unused()
+        for pid in pids:
+            with contextlib.suppress(*_GONE):
+                stat = _stat(pid)
+                user, kernel, reaped_user, reaped_kernel = _cpu_times(stat)
+                cpu[pid] = user + kernel, reaped_user + reaped_kernel
+                system += kernel + reaped_kernel
+                held[pid] = _resident(pid, stat)
+                _, rchar, _, wchar = _files.read(f"{pid}/io").split()[:4]
+                read, written = read + int(rchar), written + int(wchar)
+        if not any(process.rss_bytes for process in held.values()):
+            return None
+        self._busiest = max(cpu, key=cpu.__getitem__)
+        now = self._memory.total_bytes(held)
+        mark = max(map(_high_water_mark, held))
+        high = max(now, mark) if mark > self._high_water else now
+        self._high_water = max(self._high_water, mark)
+        busy = self._count_busy_threads(pids)
+        cpu_sec = sum(map(sum, cpu.values()))
+        earlier = self._earlier
+        return Usage(
+            max(cpu_sec - earlier.cpu_sec, 0.0),
+            max(system - earlier.system_sec, 0.0),
+            self._runnable_ns / 1e9 - earlier.runnable_sec,
+            busy,
+            now,
+            high,
+            max(read - earlier.read_bytes, 0),
+            max(written - earlier.write_bytes, 0),
+        )
+
+    def glance(self) -> None:
+        """Count the time since the last glance as I/O if the busiest process is held up in it."""
+        now = time.monotonic()
+        with contextlib.suppress(*_GONE):
+            if _is_in_file_io(self._busiest):
+                self.io_sec += now - self._glanced_at
+        self._glanced_at = now
+
+    def _count_busy_threads(self, pids: list[int]) -> int:
+        now, threads, busy = time.monotonic(), {}, 0
+        for pid in pids:
+            for thread in _threads(pid):
+                with contextlib.suppress(*_GONE):
+                    running, ready = map(
+                        int, _files.read(f"{pid}/task/{thread}/schedstat").split()[:2]
+                    )
+                    if ready > running and _files.read(f"{pid}/task/{thread}/comm") == _SAMPLER:
+                        continue  # its waits for a core are not the program's
+                    threads[thread] = running, ready
+                    ran, waited = self._threads.get(thread, (0, 0))
+                    self._runnable_ns += max(ready - waited, 0)
+                    busy += running - ran + ready - waited > 0.2e9 * (now - self._sampled_at)
+        too_short = now - self._sampled_at < 0.04
+        self._threads, self._sampled_at = threads, now
+        return -1 if too_short or not threads else busy
+
+
+def rss_bytes(pid: int) -> int:
+    return _sizes(pid)[0]
+
+
+def _sizes(pid: int) -> tuple[int, int]:
+    """Its resident bytes, and those of them that belong to files or shared memory."""
+    _, rss, files = _files.read(f"{pid}/statm").split()[:3]
+    return int(rss) * _PAGE_BYTES, int(files) * _PAGE_BYTES
+
+
+def _stat(pid: int) -> list[bytes]:
+    """From the state on: field n of proc(5) is at index n - 3."""
+    return _files.read(f"{pid}/stat").rpartition(b") ")[2].split()
+
+
+def _resident(pid: int, stat: list[bytes]) -> Resident:
+    return Resident(int(stat[1]), bool(int(stat[6]) & _PF_FORKNOEXEC), *_sizes(pid))
+
+
+def _cpu_times(stat: list[bytes]) -> list[float]:
+    """Seconds in user and in kernel mode: its own, then those of the children that it reaped."""
+    return [int(field) / _CLOCK_TICKS for field in stat[11:15]]
+
+
+def _children(pid: int) -> list[int]:
+    # psutil finds children by reading every process on the node, and so would each of its ranks.
+    if not _KERNEL_LISTS_CHILDREN:
+        import psutil
+
+        with contextlib.suppress(psutil.Error, *_GONE):
+            return [child.pid for child in psutil.Process(pid).children()]
+    found: list[int] = []
+    for thread in _threads(pid):
+        with contextlib.suppress(OSError):
+            found += map(int, _files.read(f"{pid}/task/{thread}/children").split())
+    return found
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+
+
+def _high_water_mark(pid: int) -> int:
+    try:
+        return int(_files.read(f"{pid}/status").partition(b"VmHWM:")[2].split()[0]) << 10
+    except _GONE:
+        return 0
+
+
+def _is_in_file_io(pid: int) -> bool:
+    state = _stat(pid)[0]
+    if state != b"S":
+        return state == b"D"
+    # Network file systems often sleep interruptibly, just as a read from a pipe does.
+    call, descriptor = _files.read(f"{pid}/syscall").split()[:2]
+    if int(call) not in _FILE_CALLS:
+        return False
+    target = os.readlink(f"/proc/{pid}/fd/{int(descriptor, 16)}")
+    return target.startswith("/") and not target.startswith(("/dev/", "/proc/"))

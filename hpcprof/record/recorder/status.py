@@ -1,0 +1,117 @@
+"""A rank's rows about itself: its Status, and its series of resources."""
+
+import math
+import os
+import time
+from operator import attrgetter
+from typing import NamedTuple
+
+from hpcprof.record.collectors.base import Tick
+from hpcprof.record.outcome import Outcome
+from hpcprof.record.recorder.process_tree import ProcessTree, Usage, rss_bytes
+from hpcprof.store.schema import NAN, Resource, Status
+from hpcprof.store.series import Series
+from hpcprof.store.sheet import Sheet
+from hpcprof.system import limits
+
+MAX_POINTS = 360
+_SHORTEST_POINT_SEC = 0.04  # CPU time comes in steps of 10 ms
+_PEAKS = [attrgetter(name) for name in ("rss_bytes", "cpu_percent")]
+
+
+class Stop(NamedTuple):
+    """The first signal that asked the rank to stop."""
+
+    signal: int = 0
+    elapsed_sec: float = NAN
+
+
+class StatusRows:
+    def __init__(self, sheet: Sheet, start: float, tree: ProcessTree | None) -> None:
+        self._sheet = sheet
+        self._tree = tree
+        self._series = Series(sheet, "", MAX_POINTS, attrgetter("elapsed_sec"), _PEAKS)
+        self._last_point = 0.0, 0.0  # elapsed and CPU seconds
+        self._high_bytes = -1
+        self._oom_counter = limits.oom_counter()
+        self._earlier_oom_kills = limits.oom_kills(self._oom_counter)
+        started = time.time() - (time.monotonic() - start)
+        self.status = Status(os.uname().nodename, started, 0.0, 0.0)
+
+    def put(
+        self, tick: Tick, interval_sec: float, dropped: int, stop: Stop, outcome: Outcome | None
+    ) -> None:
+        waits = [sec for sec in (tick.mpi_wait_sec, tick.region_wait_sec) if not math.isnan(sec)]
+        oom_kills = limits.oom_kills(self._oom_counter)
+        self.status = self.status._replace(
+            elapsed_sec=tick.elapsed_sec,
+            interval_sec=interval_sec,
+            wait_sec=min(sum(waits), tick.elapsed_sec) if waits else NAN,
+            oom_kills=oom_kills - self._earlier_oom_kills if oom_kills >= 0 else -1,
+            own_cpu_sec=time.process_time() + tick.own_cpu_sec,
+            own_rss_bytes=rss_bytes(os.getpid()),
+            dropped_records=dropped,
+            stop_signal=stop.signal,
+            stop_elapsed_sec=stop.elapsed_sec,
+        )
+        if outcome:
+            self.status = self.status._replace(
+                ended=1, exit_status=outcome.status, exit_signal=outcome.signal
+            )
+        if self._tree:
+            if usage := self._tree.sample(tick.pids):
+                self._take_usage(usage, self._tree.io_sec)
+            if outcome:
+                self._take_last_totals(outcome)
+            self._add_point(tick)
+        self._sheet.put("", self.status)
+
+    def stop_sampling(self) -> None:
+        self._tree = None
+
+    def _take_usage(self, usage: Usage, io_sec: float) -> None:
+        # An orphan takes its totals out of the tree, but what it used stays used.
+        before = self.status
+        self._high_bytes = max(self._high_bytes, usage.high_bytes)
+        self.status = before._replace(
+            cpu_sec=max(usage.cpu_sec, before.cpu_sec),
+            system_sec=max(usage.system_sec, before.system_sec),
+            runnable_sec=usage.runnable_sec,
+            busy_threads=max(usage.busy_threads, before.busy_threads),
+            rss_bytes=usage.rss_bytes,
+            peak_bytes=max(usage.high_bytes, before.peak_bytes),
+            read_bytes=max(usage.read_bytes, before.read_bytes),
+            write_bytes=max(usage.write_bytes, before.write_bytes),
+            io_sec=io_sec,
+        )
+
+    def _take_last_totals(self, outcome: Outcome) -> None:
+        if outcome.peak_bytes > self.status.peak_bytes:
+            self._high_bytes = outcome.peak_bytes
+        for name in ("cpu_sec", "system_sec", "peak_bytes", "read_bytes", "write_bytes"):
+            last, sampled = getattr(outcome, name), getattr(self.status, name)
+            if last >= 0 and not last < sampled:
+                self.status = self.status._replace(**{name: last})
+
+    def _add_point(self, tick: Tick) -> None:
+        status = self.status
+        span_sec = tick.elapsed_sec - self._last_point[0]
+        high_bytes = max(self._high_bytes, status.rss_bytes)
+        if high_bytes < 0 or (span_sec < _SHORTEST_POINT_SEC and not tick.last):
+            return
+        busy_sec = status.cpu_sec - self._last_point[1]
+        point = Resource(
+            tick.elapsed_sec,
+            100 * busy_sec / span_sec if span_sec >= _SHORTEST_POINT_SEC else NAN,
+            high_bytes,
+            status.cpu_sec,
+            status.wait_sec,
+            status.read_bytes,
+            status.write_bytes,
+            tick.gpu_busy_sec,
+            tick.gpu_memory_bytes,
+            status.runnable_sec,
+        )
+        self._series.add(point)
+        self._series.write()
+        self._last_point, self._high_bytes = (tick.elapsed_sec, status.cpu_sec), -1

@@ -1,0 +1,1 @@
+"""Turning addresses in a program into function names and source lines."""

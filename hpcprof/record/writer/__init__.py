@@ -1,0 +1,1 @@
+"""The writer: the one process of a job that writes profile.h5."""

@@ -1,0 +1,1 @@
+"""Tools that work with no run: loggers, profilers, array kernels and the pickle inspector."""

@@ -1,0 +1,252 @@
+"""Walking a pickle's opcodes without importing or calling anything, or holding its data."""
+
+import io
+import pickle
+import pickletools
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any
+
+from hpcprof.toolbox.pickles import values
+from hpcprof.toolbox.pickles.arguments import Arguments, ScanError
+from hpcprof.toolbox.pickles.memo import Memo
+from hpcprof.toolbox.pickles.tally import Layout
+from hpcprof.toolbox.pickles.values import Dtype, Name, Span, Storage, text_of
+
+UNKNOWN = "(a name computed while loading)"
+MAX_IMPORTS = 10_000
+MAX_STORAGES = 500_000
+
+_OPCODES_PER_CHECK = 1 << 16
+_MAX_STACK = 200_000
+_JOBLIB_ARRAY = Name("joblib.numpy_pickle", "NumpyArrayWrapper")
+
+
+class Scanner:
+    """Follows the stack of one or more pickles, and reports each array as it is completed."""
+
+    def __init__(
+        self,
+        stream: IO[bytes],
+        on_array: Callable[[Span, Layout], None],
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.imports: set[Name] = set()
+        self.storages: dict[str, Storage] = {}
+        self.protocol = 0
+        self.opcodes = 0
+        self.missing_buffers = 0
+        self._stream, self._on_array, self._on_progress = stream, on_array, on_progress
+        self._stack: list[Any] = []
+        self._marked: list[list[Any]] = []  # the stacks below each open MARK
+        self._memo = Memo()
+        self._arguments = Arguments(stream)
+        self._actions = self._make_actions()
+
+    def scan(self) -> object:
+        """Follow one pickle to its end, and give what is known of its value."""
+        self._stack, self._marked, self._memo = [], [], Memo()
+        read, actions = self._stream.read, self._actions
+        try:
+            while (code := read(1)) != pickle.STOP:
+                if code not in actions:
+                    raise ScanError(f"{code!r} is no opcode") if code else EOFError
+                actions[code]()
+                self.opcodes += 1
+                if not self.opcodes % _OPCODES_PER_CHECK:
+                    self._trim()
+                    self._on_progress()
+            return self._stack.pop()
+        except IndexError:
+            raise ScanError("an opcode lacks its operands") from None
+
+    def scan_torch_legacy(self) -> list[Storage]:
+        """After the magic number: the version, the machine, the object and the storages' keys."""
+        for _ in range(4):
+            self.scan()
+        return [self.storages[key] for key in sorted(self.storages)]
+
+    def _make_actions(self) -> dict[bytes, Callable[[], object]]:
+        def pushing(make: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+            def action() -> None:
+                value = make(*arguments)  # which may replace the stack
+                self._stack.append(value)
+
+            return action
+
+        read = self._arguments
+        by_name: dict[str, Callable[[], object]] = {
+            "PROTO": self._read_protocol,
+            "FRAME": partial(read.exactly, 8),
+            "MARK": self._mark,
+            "POP": lambda: self._stack.pop() if self._stack else self._pop_marked(),
+            "DUP": pushing(lambda: self._stack[-1]),
+            "MEMOIZE": lambda: self._memo.append(self._stack[-1]),
+            "PUT": lambda: self._memo.put(read.decimal(), self._stack[-1]),
+            "BINPUT": lambda: self._memo.put(read.integer(1), self._stack[-1]),
+            "LONG_BINPUT": lambda: self._memo.put(read.integer(4), self._stack[-1]),
+            "GET": pushing(lambda: self._memo.get(read.decimal())),
+            "BINGET": pushing(lambda: self._memo.get(read.integer(1))),
+            "LONG_BINGET": pushing(lambda: self._memo.get(read.integer(4))),
+            "INT": pushing(read.decimal),
+            "LONG": pushing(read.decimal),
+            "BININT": pushing(read.integer, 4, True),
+            "BININT1": pushing(read.integer, 1),
+            "BININT2": pushing(read.integer, 2),
+            "LONG1": pushing(read.long, 1),
+            "LONG4": pushing(read.long, 4),
+            "FLOAT": pushing(read.line, None),
+            "BINFLOAT": self._skip_float,
+            "STRING": pushing(read.quoted),
+            "UNICODE": pushing(read.line, "raw_unicode_escape"),
+            "PERSID": pushing(read.line, None),
+            "SHORT_BINUNICODE": pushing(read.span, 1, "utf-8"),
+            "BINUNICODE": pushing(read.span, 4, "utf-8"),
+            "BINUNICODE8": pushing(read.span, 8, "utf-8"),
+            "SHORT_BINSTRING": pushing(read.span, 1, None),
+            "BINSTRING": pushing(read.span, 4, None),
+            "SHORT_BINBYTES": pushing(read.span, 1, None),
+            "BINBYTES": pushing(read.span, 4, None),
+            "BINBYTES8": pushing(read.span, 8, None),
+            "BYTEARRAY8": pushing(read.span, 8, None),
+            "NEXT_BUFFER": pushing(self._miss_buffer),
+            "EMPTY_TUPLE": pushing(tuple),
+            "TUPLE": pushing(lambda: values.make_tuple(self._pop_marked())),
+            "GLOBAL": pushing(self._import_lines),
+            "INST": pushing(self._instance),
+            "STACK_GLOBAL": pushing(self._import_from_stack),
+            "REDUCE": pushing(lambda: self._call(*self._pop(2))),
+            "BUILD": lambda: self._build(self._stack.pop(), self._stack[-1]),
+            "BINPERSID": pushing(lambda: self._storage(self._stack.pop())),
+        }
+        for n in (1, 2, 3):
+            by_name[f"TUPLE{n}"] = pushing(lambda n: values.make_tuple(self._pop(n)), n)
+        for n in (1, 2, 4):
+            by_name[f"EXT{n}"] = pushing(
+                lambda n: self._import("", f"(copyreg extension {read.integer(n)})"), n
+            )
+        return {
+            opcode.code.encode("latin1"): by_name.get(opcode.name) or self._generic(opcode)
+            for opcode in pickletools.opcodes
+            if opcode.name != "STOP"
+        }
+
+    def _generic(self, opcode: pickletools.OpcodeInfo) -> Callable[[], None]:
+        """For the opcodes with no argument whose values do not matter: just their stack effect."""
+        before, pushed = opcode.stack_before, [None] * len(opcode.stack_after)
+        is_marked = pickletools.markobject in before
+        popped = before.index(pickletools.markobject) if is_marked else len(before)
+
+        def action() -> None:
+            if is_marked:
+                self._pop_marked()
+            for _ in range(popped):
+                self._stack.pop()
+            self._stack += pushed
+
+        return action
+
+    def _mark(self) -> None:
+        self._marked.append(self._stack)
+        self._stack = []
+
+    def _pop_marked(self) -> list[Any]:
+        items, self._stack = self._stack, self._marked.pop()
+        return items
+
+    def _pop(self, count: int) -> list[Any]:
+        return [self._stack.pop() for _ in range(count)][::-1]
+
+    def _trim(self) -> None:
+        # So many items above a MARK are one container's. Only the last can be operands.
+        for stack in (*self._marked, self._stack):
+            del stack[:-2000]
+        if len(self._marked) + sum(map(len, self._marked)) > _MAX_STACK:
+            raise ScanError("it is nested deeper than any pickler writes")
+
+    def _read_protocol(self) -> None:
+        self.protocol = self._arguments.integer(1)
+        if self.protocol > pickle.HIGHEST_PROTOCOL:
+            raise ScanError(f"protocol {self.protocol} is newer than this Python's")
+
+    def _skip_float(self) -> None:
+        self._arguments.exactly(8)
+        self._stack.append(None)
+
+    def _miss_buffer(self) -> None:
+        self.missing_buffers += 1
+
+    def _import(self, module: str | None, name: str | None) -> Name:
+        found = Name("", UNKNOWN) if module is None or name is None else Name(module, name)
+        self.imports.add(found)
+        if found == _JOBLIB_ARRAY:
+            raise ScanError(
+                "joblib.dump wrote it, with arrays between the opcodes; "
+                "pass joblib.load's result to hpcprof.inspect_object"
+            )
+        if len(self.imports) > MAX_IMPORTS:
+            raise ScanError(f"it imports more than {MAX_IMPORTS:,} names")
+        return found
+
+    def _import_lines(self) -> Name:
+        return self._import(self._arguments.line("utf-8").text, self._arguments.line("utf-8").text)
+
+    def _import_from_stack(self) -> Name:
+        self._memo.pin_last_two()
+        return self._import(*map(text_of, self._pop(2)))
+
+    def _instance(self) -> None:
+        self._import_lines()
+        self._pop_marked()
+
+    def _storage(self, reference: object) -> Storage | None:
+        if len(self.storages) > MAX_STORAGES:
+            raise ScanError(f"it has more than {MAX_STORAGES:,} storages")
+        found = values.parse_storage(reference)
+        return self.storages.setdefault(*found) if found else None
+
+    def _call(self, function: object, arguments: object) -> object:
+        if not isinstance(function, Name):
+            return None
+        match function.module.partition(".")[0], function.name, arguments:
+            case "numpy", "dtype", (code, *_):
+                return values.parse_dtype(code)
+            case "numpy", "_frombuffer", (Span() as data, dtype, shape, *_):
+                if layout := values.array_layout(dtype, shape):
+                    self._on_array(data, layout)
+            case "_codecs", "encode", (Span() as text, _):  # bytes, before protocol 3
+                return text
+            case "torch", "_load_from_bytes", (Span() as data,):
+                self._nested_storage(data)
+            case "torch", name, (Storage() as storage, _, shape, *rest):
+                if values.is_shape(shape):
+                    has_dtype = name == "_rebuild_tensor_v3" and len(rest) > 3
+                    storage.adopt(shape, rest[3] if has_dtype else None)
+        return None
+
+    def _build(self, state: object, target: object) -> None:
+        match target, state:
+            case Dtype() as dtype, (_, Span(text=">"), *_):
+                dtype.dtype = dtype.dtype.newbyteorder(">")
+            case _, (_, shape, Dtype() as dtype, _, Span() as data, *_):  # an ndarray's state
+                if layout := values.array_layout(dtype, shape):
+                    self._on_array(data, layout)
+
+    def _nested_storage(self, data: Span) -> None:
+        """Plain pickle holds each storage as the bytes of a whole torch.save."""
+        head = data.head
+        if data.codec:
+            head = head.decode(data.codec, "ignore").encode("latin1", "replace")
+        stream = io.BytesIO(head)
+        inner = Scanner(stream, lambda *_: None)
+        try:
+            inner.scan()
+            (storage,) = inner.scan_torch_legacy()
+        except (EOFError, ScanError, ValueError):
+            self._import(None, None)  # loading would unpickle something that went unread
+            return
+        for name in inner.imports:
+            self._import(*name)
+        header = head[: stream.tell() + 8]  # with the count of elements
+        skip = len(header.decode("latin1").encode(data.codec or "latin1"))
+        self._on_array(Span(data.start + skip, data.length - skip, data.codec, b""), storage.layout)

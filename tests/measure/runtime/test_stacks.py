@@ -1,0 +1,113 @@
+"""Sampled stacks and cProfile, in real runs."""
+
+import pstats
+import sys
+
+import pytest
+
+import hpcprof
+from hpcprof.record.collectors.stacks import MAX_NODES
+from tests.support.jobs import PYTHON, program, run_job
+from tests.support.planted import planted, profile
+
+
+def run_alone(directory, *command):
+    job = run_job(["hpcprof", "run", "--quiet", "-o", directory, *command], check=True)
+    return job, hpcprof.load(directory)
+
+
+@pytest.mark.parametrize("round_sec", [0.5, 0.001])
+def test_python_and_numpy_get_their_true_shares(tmp_path, round_sec):
+    job, run = run_alone(tmp_path / "run", program("hot_spots.py"), 5, round_sec)
+    times = run.hot_functions.set_index("function")["self_sec"]
+    both_sec = times["in_python"] + times["in_numpy"]
+    assert both_sec == pytest.approx(5, rel=0.15)
+    assert times["in_python"] / both_sec == pytest.approx(float(job.stdout), abs=0.06)
+    line = run.hot_lines[run.hot_lines["function"] == "in_numpy"].iloc[0]["line"]
+    assert "matrix @ matrix" in program("hot_spots.py").read_text().splitlines()[line - 1]
+    assert not run.stacks["file"].str.contains("numpy/").any()  # imports are one node
+
+
+@pytest.fixture(scope="module")
+def hard(tmp_path_factory):
+    return run_alone(tmp_path_factory.mktemp("hard") / "run", program("hard_to_sample.py"))
+
+
+def test_a_fork_beside_the_programs_own_thread_warns_as_before(tmp_path):
+    script = tmp_path / "forks.py"
+    script.write_text(
+        "import os, threading\n"
+        "os.fork() or os._exit(0)\n"
+        "threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+        "os.fork() or os._exit(0)\n"
+    )
+    job, _ = run_alone(tmp_path / "run", script)
+    assert "forks.py:2" not in job.stderr
+    assert ("forks.py:4: DeprecationWarning" in job.stderr) == (sys.version_info >= (3, 12))
+
+
+def test_the_program_sees_no_difference(hard):
+    bare = run_job([PYTHON, program("hard_to_sample.py")], check=True)
+    assert (hard[0].stdout, hard[0].stderr) == (bare.stdout, bare.stderr)
+    assert "usleep: 0\n" in bare.stdout
+    assert bare.stdout.endswith("after exec\n")
+
+
+@pytest.mark.parametrize(
+    ("function", "least_sec"), [("holds_the_gil", 0.3), ("größe", 0.1), ("coroutine", 0.1)]
+)
+def test_blocking_calls_are_covered(hard, function, least_sec):
+    assert hard[1].hot_functions.set_index("function")["work_sec"][function] > least_sec
+
+
+def test_a_wait_region_is_waiting_and_hpcprofs_wrapper_is_no_frame(hard):
+    tree = hard[1].stack_tree
+    waits = tree[tree["function"] == "waits"]
+    assert waits["wait_sec"].sum() > 0.2
+    assert waits["work_sec"].sum() < 0.05
+    assert set(tree["function"][waits["parent"]]) == {"<module>"}
+    assert not tree["file"].str.contains("/hpcprof/(?:measure|store)/").any()
+
+
+def test_depth_and_nodes_are_bounded_and_no_time_is_lost(hard):
+    tree, times = hard[1].stack_tree, hard[1].hot_functions.set_index("function")
+    assert tree["depth"].max() == 96
+    assert times["self_sec"]["ping"] > 0.1  # the innermost frame of 4,000
+    assert len(tree) < MAX_NODES / 2
+    assert times["self_sec"]["(other)"] > 0.2
+    assert times["time_sec"]["short_lived_code"] > 0.7
+
+
+def test_time_in_mpi_is_waiting_on_the_line_that_calls_it(tmp_path):
+    run = profile(tmp_path / "run", planted("imbalance", 1), 2)
+    own = run.stacks[run.stacks["function"] == "imbalance"].groupby("rank")
+    in_barrier = run.mpi[run.mpi["call"] == "MPI_Barrier"].set_index("rank")["time_sec"]
+    assert in_barrier[0] > 0.1
+    assert list(own["wait_sec"].sum()) == pytest.approx(list(in_barrier), abs=0.1)
+    assert run.hot_functions.set_index("function")["wait_sec"]["solve"] < 0.02
+
+
+def test_each_session_samples_only_its_own_block(tmp_path):
+    code = """if True:
+        import os, sys, time, hpcprof
+        def first(): time.sleep(0.3)
+        def second(): time.sleep(0.3)
+        with hpcprof.Session("a"): first()
+        with hpcprof.Session("b"): second()
+        while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.01)
+    """
+    run_job([PYTHON, "-c", code], cwd=tmp_path, check=True)
+    for directory, wanted in (("a", "first"), ("b", "second")):
+        functions = set(hpcprof.load(tmp_path / directory).hot_functions["function"])
+        assert functions & {"first", "second"} == {wanted}
+
+
+def test_cprofile_saves_a_file_a_rank_and_the_report_merges_them(tmp_path):
+    run = profile(tmp_path / "run", ["--cprofile", *planted("balanced", 0.3)], 2)
+    for rank in (0, 1):
+        stats = pstats.Stats(str(run.directory / f"cprofile_{rank}.pstats")).stats
+        assert [row[1] for place, row in stats.items() if place[2] == "solve"] == [3]
+    assert run.gather == "journal"  # its thread would garble cProfile's times from Python 3.12
+    summary = run.function_summary.set_index("where")
+    assert summary["self_sec"]["{built-in method time.sleep}"] >= 0.6
+    assert list(summary["counts"][summary.index.str.endswith("(solve)")]) == [6]
