@@ -8,8 +8,6 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # importing typing would cost every rank 4 ms
 if TYPE_CHECKING:
     from hpcprof.analysis.across_runs.aggregate import aggregate as aggregate
-    from hpcprof.analysis.run import Run as Run
-    from hpcprof.analysis.run import load as load
     from hpcprof.errors import HpcprofError as HpcprofError
     from hpcprof.measure.api.declare import declare_memory as declare_memory
     from hpcprof.measure.api.estimate import HasMemoryEstimate as HasMemoryEstimate
@@ -23,6 +21,8 @@ if TYPE_CHECKING:
     from hpcprof.measure.api.regions import region as region
     from hpcprof.measure.api.session import Session as Session
     from hpcprof.measure.runtime.channel import log as log
+    from hpcprof.run import Run as Run
+    from hpcprof.run import load as load
     from hpcprof.toolbox.alloc import monitor_alloc as monitor_alloc
     from hpcprof.toolbox.logger import Logger as Logger
     from hpcprof.toolbox.perf import perf_stat as perf_stat
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "aggregate": "analysis.across_runs.aggregate",
-    "load": "analysis.run",
-    "Run": "analysis.run",
+    "load": "run",
+    "Run": "run",
     "HpcprofError": "errors",
     "log": "measure.runtime.channel",
     "Monitor": "measure.api.monitor",

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcprof.analysis.across_runs.result_tree import first_name
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.errors import HpcprofError
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.snapshot import find_run
@@ -33,7 +33,7 @@ def started(path: Path | None) -> Path | None:
     return path if JOURNAL in names or PROFILE in names else None
 
 
-def has_ended(run: Run) -> bool:
+def has_ended(run: RunAnalysis) -> bool:
     """Whether nothing more will come. If so, the run has been read to its end."""
     while not run.is_live:
         if run.partial and time.time() - run.ranks["seen_unix_sec"].max() < _LATE_START_SEC:
@@ -44,7 +44,7 @@ def has_ended(run: Run) -> bool:
     return False
 
 
-def last_epoch_rate(run: Run, phase: str) -> float:
+def last_epoch_rate(run: RunAnalysis, phase: str) -> float:
     """The samples of every rank's latest epoch, over the slowest one's time. NaN with none."""
     # Not from `run.epochs`: sorting a large job's million points would take most of an update.
     points = run.records.table("epochs")
@@ -56,7 +56,7 @@ def last_epoch_rate(run: Run, phase: str) -> float:
     return float(samples / time_sec) if samples > 0 and time_sec > 0 else math.nan
 
 
-def later_launch(run: Run) -> Path | None:
+def later_launch(run: RunAnalysis) -> Path | None:
     """The newest sibling that a requeue made of the run's directory."""
     parent, name = run.directory.parent, run.directory.name
     siblings = [

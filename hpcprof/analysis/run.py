@@ -1,6 +1,5 @@
 """`load` and `Run`: a running, killed or finished run as tables."""
 
-import os
 import time
 from collections.abc import Mapping
 from datetime import datetime
@@ -25,26 +24,12 @@ from hpcprof.analysis.tables.efficiency import Efficiency, efficiency, why_unobs
 from hpcprof.analysis.tables.ranks import OwnCost
 from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
-from hpcprof.store.snapshot import Snapshot, find_run, read_run
-from hpcprof.views.notebook import summary
+from hpcprof.store.snapshot import Snapshot
 
 _ASK_EVERY_SEC = 30.0  # a live view must not pester the scheduler
 
 
-def load(
-    path: str | os.PathLike[str] | None = None, thresholds: Mapping[str, float] | None = None
-) -> "Run":
-    """Read a run directory, or with no path the newest under `hpcprof-runs/`. Nothing is written.
-
-    `thresholds` override those that the run was configured with, which override the defaults.
-    """
-    for name in thresholds or {}:
-        if name not in DEFAULTS:
-            raise HpcprofError(f"{name}: no such threshold; choose from {', '.join(DEFAULTS)}")
-    return Run(read_run(find_run(path)), thresholds)
-
-
-class Run:
+class RunAnalysis:
     """A run's tables, as pandas DataFrames, each worked out when it is first asked for.
 
     A figure that was not observed is NaN or None, never 0. A table with no rows keeps its columns.
@@ -53,6 +38,9 @@ class Run:
     """
 
     def __init__(self, snapshot: Snapshot, thresholds: Mapping[str, float] | None = None) -> None:
+        for name in thresholds or {}:
+            if name not in DEFAULTS:
+                raise HpcprofError(f"{name}: no such threshold; choose from {', '.join(DEFAULTS)}")
         self._snapshot = snapshot
         self._thresholds = dict(thresholds or {})
         self._parsed_facts: dict[int, Any] = {}
@@ -61,17 +49,10 @@ class Run:
     def refresh(self) -> bool:
         """Read what is new, and say if there was any. The state may change without: time passes."""
         changed: bool = self._snapshot.refresh()
-        for name, member in vars(Run).items():
+        for name, member in vars(RunAnalysis).items():
             if isinstance(member, cached_property) and (changed or name not in _FROM_RECORDS_ALONE):
                 vars(self).pop(name, None)
         return changed
-
-    def __repr__(self) -> str:
-        reason = f" ({self.end_reason})" if self.end_reason else ""
-        return f"<hpcprof.Run {str(self.directory)!r}: {self.n_ranks} ranks, {self.state}{reason}>"
-
-    def _repr_html_(self) -> str:
-        return summary(self)
 
     # The job
 

@@ -4,7 +4,7 @@ import argparse
 import math
 
 from hpcprof.analysis.across_runs.compare import compare, failures
-from hpcprof.analysis.run import load
+from hpcprof.run import load
 from hpcprof.views import terminal
 from hpcprof.views.comparison import as_json, sections
 

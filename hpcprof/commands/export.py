@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from hpcprof.analysis.run import load
 from hpcprof.errors import HpcprofError
+from hpcprof.run import load
 from hpcprof.text import printable
 from hpcprof.views import csv_tables, speedscope
 

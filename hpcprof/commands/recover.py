@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcprof.analysis.run import load
 from hpcprof.errors import HpcprofError
+from hpcprof.run import load
 from hpcprof.store.recover import recover
 from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
 from hpcprof.store.snapshot import find_run

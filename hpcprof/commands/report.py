@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from hpcprof.analysis.monitor_file import MonitorFile, read_monitor_file
-from hpcprof.analysis.run import Run, load
 from hpcprof.errors import HpcprofError
+from hpcprof.run import Run, load
 from hpcprof.store.profile import NotAProfileError
 from hpcprof.text import printable
 from hpcprof.views import terminal

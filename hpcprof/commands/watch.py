@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from hpcprof.analysis.following import has_ended, later_launch, started
-from hpcprof.analysis.run import Run, load
+from hpcprof.run import Run, load
 from hpcprof.store.rundir import RUNS
 from hpcprof.store.snapshot import newest_run
 from hpcprof.text import printable

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from hpcprof.analysis.across_runs.compare import Change, Comparison, speedup
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import format_bytes, format_seconds
 from hpcprof.views.aligned import UNOBSERVED, shorten
 from hpcprof.views.figures import number, plural
@@ -23,7 +23,7 @@ _FORMATS: dict[str, Callable[[float], str]] = {
 
 
 def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change | str]) -> str:
-    def run(run: Run) -> dict[str, object]:
+    def run(run: RunAnalysis) -> dict[str, object]:
         return {"directory": str(run.directory), "n_ranks": run.n_ranks, "state": run.state}
 
     def rows(changes: list[Change]) -> list[dict[str, object]]:

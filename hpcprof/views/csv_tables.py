@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings import Finding
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import cell, format_ranges
 
 # Read off the class, so that a new table cannot be forgotten here.
 TABLES = tuple(
     name
-    for name, member in vars(Run).items()
+    for name, member in vars(RunAnalysis).items()
     if isinstance(member, cached_property)
     and not name.startswith("_")
     and member.func.__annotations__.get("return") is pd.DataFrame
 )
 
 
-def tables(run: Run) -> Iterator[tuple[str, pd.DataFrame]]:
+def tables(run: RunAnalysis) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "run", pd.DataFrame([_about(run)])
     columns = [column.name for column in fields(Finding)]
     yield "findings", pd.DataFrame(map(astuple, run.findings), columns=columns)
@@ -47,7 +47,7 @@ def _text(column: str, value: object) -> str:
     return cell(str(value))
 
 
-def _about(run: Run) -> dict[str, object]:
+def _about(run: RunAnalysis) -> dict[str, object]:
     info = run.info
     return {
         "command": shlex.join(info["command"] or []),

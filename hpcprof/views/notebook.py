@@ -11,14 +11,14 @@ from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.text import format_bytes, format_seconds, printable
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 MOST_ROWS = 5
 # Notebooks typeset what stands between dollar signs, except under these classes.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
-def summary(run: "Run") -> str:
+def summary(run: "RunAnalysis") -> str:
     title = f"{run.info['program'] or run.directory.name}: {run.state}"
     title += f" ({run.end_reason})" if run.end_reason else ""
     parts = [f"<p><strong>{_text(title)}</strong><br/>{_text(_figures(run))}</p>"]
@@ -46,7 +46,7 @@ def _seconds(value: float) -> str:
     return "not observed" if math.isnan(value) else format_seconds(value)
 
 
-def _figures(run: "Run") -> str:
+def _figures(run: "RunAnalysis") -> str:
     parts = [f"{run.n_ranks:,} rank{'' if run.n_ranks == 1 else 's'}"]
     if run.elapsed_sec is not None:
         parts.append(format_seconds(run.elapsed_sec))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views import report_details as details
 from hpcprof.views import report_findings as advice
 from hpcprof.views import report_job as job
@@ -11,7 +11,7 @@ from hpcprof.views import report_summary as summary
 from hpcprof.views.terminal import Section
 
 # Each takes the run, and whether to leave its tables uncut.
-SECTIONS: tuple[Callable[[Run, bool], Section | None], ...] = (
+SECTIONS: tuple[Callable[[RunAnalysis, bool], Section | None], ...] = (
     advice.findings,
     job.job,
     job.traceback,
@@ -34,7 +34,7 @@ SECTIONS: tuple[Callable[[Run, bool], Section | None], ...] = (
 )
 
 
-def sections(source: Run | MonitorFile, *, uncut: bool = False) -> list[Section]:
+def sections(source: RunAnalysis | MonitorFile, *, uncut: bool = False) -> list[Section]:
     """Pass these to `terminal.show`, or to `terminal.lay_out` for their lines."""
     if isinstance(source, MonitorFile):
         found = [details.monitor_operations(source, uncut), details.tasks(source, uncut)]

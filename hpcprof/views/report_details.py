@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.regions import per_entry
 from hpcprof.views.figures import (
     NOT_OBSERVED,
@@ -43,7 +43,7 @@ def _table(
     return [table, *more(len(frame) - len(rows), noun), *notes]
 
 
-def mpi(run: Run, uncut: bool) -> Section | None:
+def mpi(run: RunAnalysis, uncut: bool) -> Section | None:
     status = run.mpi_status
     if status.empty:
         return None  # the section on efficiency says why
@@ -64,7 +64,7 @@ def mpi(run: Run, uncut: bool) -> Section | None:
     return Section("MPI", blocks, "time per rank; calls and bytes in all")
 
 
-def mpi_sites(run: Run, uncut: bool) -> Section | None:
+def mpi_sites(run: RunAnalysis, uncut: bool) -> Section | None:
     sites = run.mpi_site_summary[run.mpi_site_summary["site"] != ""]
     if sites.empty:
         return None
@@ -76,7 +76,7 @@ def mpi_sites(run: Run, uncut: bool) -> Section | None:
     return Section("MPI call sites", _table(sites, "site", header, cells, most, left=2))
 
 
-def hot_spots(run: Run, uncut: bool) -> Section | None:
+def hot_spots(run: RunAnalysis, uncut: bool) -> Section | None:
     if not (run.hot_functions["self_sec"] > 0).any():
         reason = run.fact("stacks_not_observed")
         return Section("Hot spots", [Paragraph(f"{NOT_OBSERVED}: {reason}")]) if reason else None
@@ -104,7 +104,7 @@ def hot_spots(run: Run, uncut: bool) -> Section | None:
     return Section("Hot spots", blocks, "sampled Python stacks; time per rank")
 
 
-def cprofile(run: Run, uncut: bool) -> Section | None:
+def cprofile(run: RunAnalysis, uncut: bool) -> Section | None:
     if run.function_summary.empty:
         return None
 
@@ -117,7 +117,7 @@ def cprofile(run: Run, uncut: bool) -> Section | None:
     return Section("cProfile", blocks, "time per rank; calls in all")
 
 
-def region_entries(run: Run, uncut: bool) -> Section | None:
+def region_entries(run: RunAnalysis, uncut: bool) -> Section | None:
     """Durations are for `--all`; memory shows whenever a region measured it."""
     if run.call_tree.empty or not (uncut or run.call_tree["memory_peak_bytes"].notna().any()):
         return None
@@ -136,7 +136,7 @@ def region_entries(run: Run, uncut: bool) -> Section | None:
     return Section("Regions, per entry", blocks)
 
 
-def scalars(run: Run, uncut: bool) -> Section | None:
+def scalars(run: RunAnalysis, uncut: bool) -> Section | None:
     if run.scalar_summary.empty:
         return None
 
@@ -149,7 +149,7 @@ def scalars(run: Run, uncut: bool) -> Section | None:
     return Section("Scalars", blocks, "over all ranks")
 
 
-def tasks(source: Run | MonitorFile, uncut: bool) -> Section | None:
+def tasks(source: RunAnalysis | MonitorFile, uncut: bool) -> Section | None:
     if source.task_summary.empty:
         return None
 
@@ -165,7 +165,7 @@ def tasks(source: Run | MonitorFile, uncut: bool) -> Section | None:
     return Section("Tasks", _table(source.task_summary, "name", header, cells, most))
 
 
-def gpus(run: Run, uncut: bool) -> Section | None:
+def gpus(run: RunAnalysis, uncut: bool) -> Section | None:
     if run.gpus.empty:
         reason = run.fact("gpu_not_observed")
         return Section("GPUs", [Paragraph(f"{NOT_OBSERVED}: {reason}")]) if reason else None
@@ -200,7 +200,7 @@ def gpus(run: Run, uncut: bool) -> Section | None:
     return Section("GPUs", _table(models.reset_index(), "model", header, cells, most), "per device")
 
 
-def own_cost(run: Run, uncut: bool) -> Section | None:
+def own_cost(run: RunAnalysis, uncut: bool) -> Section | None:
     if run.ranks.empty:
         return None
     cost = run.own_cost

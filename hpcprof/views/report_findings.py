@@ -1,14 +1,14 @@
 """The report's advice: the findings, and the next submission."""
 
 from hpcprof.analysis.findings import Finding
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import format_seconds
 from hpcprof.views.terminal import Block, Paragraph, Section, note
 
 MOST_FINDINGS = 5
 
 
-def findings(run: Run, uncut: bool) -> Section:
+def findings(run: RunAnalysis, uncut: bool) -> Section:
     shown = run.findings if uncut else run.findings[:MOST_FINDINGS]
     blocks: list[Block] = []
     for number, finding in enumerate(shown, 1):
@@ -31,7 +31,7 @@ def at_stake(finding: Finding) -> str:
     return f": {format_seconds(finding.cost_sec)} at stake{cores}"
 
 
-def submission(run: Run, _uncut: bool) -> Section | None:
+def submission(run: RunAnalysis, _uncut: bool) -> Section | None:
     if (advised := run.submission) is None:
         return None
     blocks: list[Block] = [Paragraph(line, style="bold", verbatim=True) for line in advised.lines]

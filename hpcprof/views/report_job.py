@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.state.conditions import RUNNING, UNRESPONSIVE
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.places import ANY_SOURCE
@@ -23,7 +23,7 @@ _BRIEF_SEC = 0.1  # a shorter stay in a place is not worth telling
 _LINGERED_SEC = 10.0
 
 
-def state_words(run: Run) -> str:
+def state_words(run: RunAnalysis) -> str:
     """As in "killed (time-limit) after 2h00m"."""
     words = run.state + (f" ({run.end_reason})" if run.end_reason else "")
     elapsed_sec = run.elapsed_sec if run.ending.elapsed_sec is None else run.ending.elapsed_sec
@@ -37,7 +37,7 @@ def state_words(run: Run) -> str:
     return words + (", partial" if run.partial else "")
 
 
-def job(run: Run, uncut: bool) -> Section:
+def job(run: RunAnalysis, uncut: bool) -> Section:
     info = run.info
     blocks = []
     if info["command"]:
@@ -56,7 +56,7 @@ def job(run: Run, uncut: bool) -> Section:
     return Section("Job", blocks, str(run.directory))
 
 
-def _absent_ranks(run: Run) -> Iterator[Paragraph]:
+def _absent_ranks(run: RunAnalysis) -> Iterator[Paragraph]:
     if run.partial:
         text = f"nothing from {name_ranks(run.missing_ranks)}; figures cover the other ranks"
         yield Paragraph(text, "Partial", "yellow")
@@ -70,7 +70,7 @@ def _absent_ranks(run: Run) -> Iterator[Paragraph]:
         yield Paragraph(f"{name_ranks(tuple(running))} may still be running", "Live", "yellow")
 
 
-def _layout(run: Run) -> str:
+def _layout(run: RunAnalysis) -> str:
     info, hosts = run.info, run.ranks["host"].unique()
     parts = [f"{run.n_ranks:,} on {hosts[0] if len(hosts) == 1 else plural(len(hosts), 'node')}"]
     if info["launcher"] not in (None, "none", "custom"):
@@ -83,7 +83,7 @@ def _layout(run: Run) -> str:
     return ", ".join(parts)
 
 
-def _start(run: Run) -> str:
+def _start(run: RunAnalysis) -> str:
     info = run.info
     user = f" by {info['user']}" if info["user"] else ""
     labels = "".join(f", {key}={value}" for key, value in info["labels"].items())
@@ -103,7 +103,7 @@ def _usage(ranks: pd.DataFrame) -> str:
     return ", ".join(parts)
 
 
-def traceback(run: Run, uncut: bool) -> Section | None:
+def traceback(run: RunAnalysis, uncut: bool) -> Section | None:
     if not run.ending.traceback:
         return None
     lines = run.ending.traceback.rstrip().expandtabs(4).split("\n")
@@ -114,7 +114,7 @@ def traceback(run: Run, uncut: bool) -> Section | None:
     return Section("Traceback", blocks, name_ranks(run.ending.ranks))
 
 
-def places(run: Run, uncut: bool) -> Section | None:
+def places(run: RunAnalysis, uncut: bool) -> Section | None:
     if run.places.empty:
         return None
     blocks = []
@@ -164,7 +164,7 @@ def _memory_words(place: Any) -> str:
     return words
 
 
-def ranks(run: Run, uncut: bool) -> Section | None:
+def ranks(run: RunAnalysis, uncut: bool) -> Section | None:
     if not uncut or run.ranks.empty:
         return None
     header = ["host", "end", "rank", "elapsed", "cpu", "work", "wait", "peak"]

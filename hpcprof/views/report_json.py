@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 
 VERSION = 1
 # Each key is the attribute of Run that holds its value.
@@ -28,9 +28,9 @@ KEYS = (
 UNCUT_KEYS = ("operations", "mpi", "mpi_sites", "mpi_sizes", "mpi_peers", "phases", "scalar_totals")
 
 
-def report_json(source: Run | MonitorFile, *, uncut: bool = False) -> str:
+def report_json(source: RunAnalysis | MonitorFile, *, uncut: bool = False) -> str:
     keys: tuple[str, ...] = ("path", "operations", "task_summary")
-    if isinstance(source, Run):
+    if isinstance(source, RunAnalysis):
         keys = KEYS + (UNCUT_KEYS if uncut else ())
     document = {"version": VERSION} | {key: getattr(source, key) for key in keys}
     return json.dumps(plain_data(document), allow_nan=False)

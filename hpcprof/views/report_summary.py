@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.figures import (
     NOT_OBSERVED,
     count,
@@ -25,7 +25,7 @@ def more(hidden: int, noun: str) -> list[Block]:
     return [note(f"({plural(hidden, f'more {noun}')}; --all shows them)")] if hidden > 0 else []
 
 
-def efficiency(run: Run, uncut: bool) -> Section | None:
+def efficiency(run: RunAnalysis, uncut: bool) -> Section | None:
     found = run.efficiency
     if found is None:
         if not run.waiting_not_observed or run.ranks.empty:
@@ -46,7 +46,7 @@ def efficiency(run: Run, uncut: bool) -> Section | None:
     return Section("Efficiency", [Paragraph(product, style="bold"), Paragraph(f"{work}.")], basis)
 
 
-def call_tree(run: Run, uncut: bool) -> Section | None:
+def call_tree(run: RunAnalysis, uncut: bool) -> Section | None:
     tree = run.call_tree
     if tree.empty:
         return None
@@ -91,7 +91,7 @@ def _longest_by_waiting(node: Any) -> bool:
     return bool(extra_wait_sec > max(0.02 * node.max_sec, (node.max_sec - node.mean_sec) / 2))
 
 
-def memory(run: Run, uncut: bool) -> Section | None:
+def memory(run: RunAnalysis, uncut: bool) -> Section | None:
     frame = run.memory
     if frame[["peak_bytes", "estimate_bytes"]].isna().all(axis=None):
         return None
@@ -122,7 +122,7 @@ def _spread(frame: pd.DataFrame, column: str) -> str:
     return f"mean {mean}, min {least}, max {most} on rank {top}"
 
 
-def rates(run: Run, uncut: bool) -> Section | None:
+def rates(run: RunAnalysis, uncut: bool) -> Section | None:
     frame = run.rates
     if frame.empty:
         return None

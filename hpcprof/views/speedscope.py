@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 import hpcprof
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.self_time import own_time
 from hpcprof.text import printable
 
@@ -21,7 +21,7 @@ WAITING = "(waiting)"
 Frame = tuple[tuple[str, str | int], ...]  # the items of speedscope's frame
 
 
-def call_tree(run: Run) -> dict[str, Any] | None:
+def call_tree(run: RunAnalysis) -> dict[str, Any] | None:
     nodes = run.call_tree[["node", "parent", "operation"]].itertuples(index=False, name=None)
     rows = own_time(run.operations)
     return _document(
@@ -33,7 +33,7 @@ def call_tree(run: Run) -> dict[str, Any] | None:
     )
 
 
-def stacks(run: Run) -> dict[str, Any] | None:
+def stacks(run: RunAnalysis) -> dict[str, Any] | None:
     columns = ["node", "parent", "function", "file", "line"]
     nodes = run.stack_tree[columns].itertuples(index=False, name=None)
     return _document(

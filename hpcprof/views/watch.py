@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from hpcprof.analysis.following import last_epoch_rate
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.state.conditions import LOST, UNRESPONSIVE
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.text import printable
@@ -21,7 +21,7 @@ _BAR_CELLS = 16
 _NEAR_LIMIT = 0.9
 
 
-def screen(run: Run, width: int, height: int | None = None) -> list[Line]:
+def screen(run: RunAnalysis, width: int, height: int | None = None) -> list[Line]:
     """At most `height` lines: the gaps go first, and then the ends of the longest sections."""
     sections = (_job(run), _findings(run), _places(run), _rates(run), _slowest(run))
     parts = [lay_out([section], width) for section in sections if section]
@@ -36,7 +36,7 @@ def screen(run: Run, width: int, height: int | None = None) -> list[Line]:
     return [line for part in parts for line in part][:height]
 
 
-def line(run: Run) -> str:
+def line(run: RunAnalysis) -> str:
     """For a pipe or a log."""
     parts = [state_words(run)]
     if run.ending.message:
@@ -55,7 +55,7 @@ def line(run: Run) -> str:
     return printable(f"{time.strftime('%H:%M:%S')} " + " | ".join(parts))
 
 
-def _job(run: Run) -> Section:
+def _job(run: RunAnalysis) -> Section:
     words = f"{state_words(run)}, {plural(run.n_ranks, 'rank')}"
     if run.is_live and len(run.ranks):
         age_sec = max(time.time() - run.ranks["seen_unix_sec"].max(), 0.0)
@@ -83,7 +83,7 @@ def _job(run: Run) -> Section:
     return Section("Job", blocks, str(run.directory))
 
 
-def _absent(run: Run) -> Iterator[tuple[str, str]]:
+def _absent(run: RunAnalysis) -> Iterator[tuple[str, str]]:
     if run.partial:
         yield "Missing", name_ranks(run.missing_ranks)
     for label, condition in (("Silent", UNRESPONSIVE), ("Lost", LOST)):
@@ -98,7 +98,7 @@ def _gauge(label: str, share: float, words: str) -> Paragraph:
     return Paragraph(bar, label, "bold red" if share >= _NEAR_LIMIT else "", most_lines=1)
 
 
-def _fullest_node(run: Run) -> Any:
+def _fullest_node(run: RunAnalysis) -> Any:
     """What it holds now, or at the end the sum of its ranks' peaks."""
     nodes = run.memory.assign(
         held=run.memory["node_rss_bytes" if run.is_live else "node_peak_bytes"]
@@ -108,7 +108,7 @@ def _fullest_node(run: Run) -> Any:
     return next(iter(rows_of(nodes, 1)), None)
 
 
-def _findings(run: Run) -> Section | None:
+def _findings(run: RunAnalysis) -> Section | None:
     blocks: list[Block] = [
         Paragraph(f"{found.kind}{at_stake(found)}: {found.message}", "-", "yellow", most_lines=4)
         for found in run.findings[:_MOST_ROWS]
@@ -119,7 +119,7 @@ def _findings(run: Run) -> Section | None:
     return Section("Findings", blocks, beside) if len(run.ranks) else None
 
 
-def _places(run: Run) -> Section | None:
+def _places(run: RunAnalysis) -> Section | None:
     places = run.places
     if places.empty:
         return None
@@ -130,7 +130,7 @@ def _places(run: Run) -> Section | None:
     return Section(f"Where the ranks {'are' if run.is_live else 'were'}", blocks, beside)
 
 
-def _rates(run: Run) -> Section | None:
+def _rates(run: RunAnalysis) -> Section | None:
     phases = run.rates.nlargest(_MOST_ROWS, "time_sec").sort_index()
     if phases.empty:
         return None
@@ -144,7 +144,7 @@ def _rates(run: Run) -> Section | None:
     return Section("Rates", [Table(header, rows)], "samples/s over all ranks")
 
 
-def _slowest(run: Run) -> Section | None:
+def _slowest(run: RunAnalysis) -> Section | None:
     """By working time: a rank that only waits longest is not slow."""
     if len(run.ranks) < 2:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.self_time import own_time
 from hpcprof.errors import HpcprofError
 
@@ -39,8 +39,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
-    a: Run
-    b: Run
+    a: RunAnalysis
+    b: RunAnalysis
     overall: list[Change]  # the elapsed time, then the largest relative change first
     parts: list[Change]  # only those that changed, the largest effect first
     notes: list[str]
@@ -52,7 +52,7 @@ class _Part(NamedTuple):
     with_children_sec: float = 0.0
 
 
-def compare(a: Run, b: Run) -> Comparison:
+def compare(a: RunAnalysis, b: RunAnalysis) -> Comparison:
     for run in (a, b):
         if not run.elapsed_sec:
             raise HpcprofError(f"{run.directory}: no rank has reported, so it cannot be compared")
@@ -91,14 +91,14 @@ def speedup(comparison: Comparison) -> tuple[float, str] | None:
     return None
 
 
-def _condition(run: Run) -> str:
+def _condition(run: RunAnalysis) -> str:
     if run.state == "complete":
         return f"{len(run.missing_ranks)} of its {run.n_ranks} ranks never reported"
     words = {"running": "it is still running", "failed": "it failed", "killed": "it was killed"}
     return words[run.state] + (f" ({run.end_reason})" if run.end_reason else "")
 
 
-def _caveats(name: str, run: Run) -> Iterator[str]:
+def _caveats(name: str, run: RunAnalysis) -> Iterator[str]:
     if run.state != "complete" or run.partial:
         yield f"{name} is partial: {_condition(run)}"
 
@@ -112,7 +112,7 @@ def _grown(change: Change, noise: float) -> Change:
     return replace(change, regression=regression or 0.0)
 
 
-def _overall(a: Run, b: Run) -> list[Change]:
+def _overall(a: RunAnalysis, b: RunAnalysis) -> list[Change]:
     changes = [_grown(Change("time", "elapsed time", "s", a.elapsed_sec, b.elapsed_sec), NOISE_SEC)]
     peak_a, peak_b = (_figure(run.memory["peak_bytes"].max()) for run in (a, b))
     peak = Change("memory", "peak memory, largest rank", "bytes", peak_a, peak_b)
@@ -132,7 +132,7 @@ def _overall(a: Run, b: Run) -> list[Change]:
     return [c for c in (*changes, *_rates(a, b)) if c.a is not None or c.b is not None]
 
 
-def _rates(a: Run, b: Run) -> Iterator[Change]:
+def _rates(a: RunAnalysis, b: RunAnalysis) -> Iterator[Change]:
     before, after = (run.rates.set_index("phase") for run in (a, b))
     for phase in dict.fromkeys([*before.index, *after.index]):
         was, now = (_figure(table["sustained_rate"].get(phase)) for table in (before, after))
@@ -144,7 +144,7 @@ def _rates(a: Run, b: Run) -> Iterator[Change]:
         yield change
 
 
-def _parts(a: Run, b: Run, notes: list[str]) -> list[Change]:
+def _parts(a: RunAnalysis, b: RunAnalysis, notes: list[str]) -> list[Change]:
     # What one run did not observe is not thereby gone, or new.
     has_regions = [not run.call_tree.empty for run in (a, b)]
     has_mpi = [not run.mpi_status.empty for run in (a, b)]
@@ -185,7 +185,7 @@ def _part(
     )
 
 
-def _work(run: Run, with_regions: bool, less_waiting: bool) -> dict[tuple[str, str], _Part]:
+def _work(run: RunAnalysis, with_regions: bool, less_waiting: bool) -> dict[tuple[str, str], _Part]:
     """Work is the busiest rank's, as the job waits for that one. Waiting is the mean."""
     ranks = run.ranks.set_index("rank")
     outside = ranks["elapsed_sec"]
@@ -214,7 +214,7 @@ def _work(run: Run, with_regions: bool, less_waiting: bool) -> dict[tuple[str, s
     return parts
 
 
-def _mpi(run: Run) -> dict[tuple[str, str], _Part]:
+def _mpi(run: RunAnalysis) -> dict[tuple[str, str], _Part]:
     calls = run.mpi_summary[["call", "time_sec", "counts"]].itertuples(index=False, name=None)
     status = run.mpi_status
     parts = {("mpi", call): _Part(sec / len(status), counts) for call, sec, counts in calls}
@@ -224,7 +224,7 @@ def _mpi(run: Run) -> dict[tuple[str, str], _Part]:
     return parts
 
 
-def _imbalance_sec(run: Run) -> float:
+def _imbalance_sec(run: RunAnalysis) -> float:
     """How long the mean rank waits for the busiest."""
     return run.efficiency.max_work_sec - run.efficiency.mean_work_sec if run.efficiency else 0.0
 

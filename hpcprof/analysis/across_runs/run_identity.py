@@ -11,7 +11,7 @@ from hpcprof.errors import HpcprofError
 from hpcprof.store.schema import NAN
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,13 @@ class Identity:
 def identify(files: RunFiles, skip_epochs: int, notes: list[str]) -> Identity:
     if not files.has_profile:
         return Identity()
-    from hpcprof.analysis.run import load  # other programs' trees need neither pandas nor HDF5
+    from hpcprof.analysis.run import (
+        RunAnalysis,  # other programs' trees need neither pandas nor HDF5
+    )
+    from hpcprof.store.snapshot import read_run
 
     try:
-        run = load(files.directory)
+        run = RunAnalysis(read_run(files.directory))
         if not run.n_ranks:
             return Identity()
         return Identity(
@@ -50,7 +53,7 @@ def identify(files: RunFiles, skip_epochs: int, notes: list[str]) -> Identity:
         return Identity()
 
 
-def _from_totals(run: "Run", skip_epochs: int) -> dict[int, RankSummary]:
+def _from_totals(run: "RunAnalysis", skip_epochs: int) -> dict[int, RankSummary]:
     found = {rank: RankSummary({}, NAN, None, None) for rank in run.ranks["rank"].tolist()}
     no_epochs = PhaseFigures(NAN, NAN, NAN, "--skip-epochs needs the run's summaries")
     columns = (

@@ -22,7 +22,7 @@ from hpcprof.analysis.findings.straggler import straggler
 from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 __all__ = ["Finding", "find", "verdict"]
 
@@ -44,7 +44,7 @@ _EXPLAINS = {
 _NOTABLE_DELAY = 0.2
 
 
-def find(run: "Run") -> list[Finding]:
+def find(run: "RunAnalysis") -> list[Finding]:
     """All of the run's findings, the most costly first."""
     if run.ranks.empty:
         return []
@@ -64,7 +64,7 @@ def find(run: "Run") -> list[Finding]:
     return sorted(kept, key=lambda finding: -finding.cost_sec)
 
 
-def verdict(run: "Run") -> str | None:
+def verdict(run: "RunAnalysis") -> str | None:
     """What to say where the findings leave something unsaid; else None."""
     remark = _remark(run)
     if run.findings or run.state not in ("failed", "killed"):
@@ -74,7 +74,7 @@ def verdict(run: "Run") -> str | None:
     return f"the job {fate} ({run.end_reason}); apart from that, {remark}"
 
 
-def _remark(run: "Run") -> str | None:
+def _remark(run: "RunAnalysis") -> str | None:
     if run.steady is None:
         least = format_seconds(run.thresholds["min_run_sec"])
         return f"too short to judge its speed: under {least} past start-up"

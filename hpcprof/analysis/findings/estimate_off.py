@@ -6,12 +6,12 @@ from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.text import format_bytes
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 _MOST_BASELINE_BYTES = 1 << 30  # more than this, held before the declaration, is the program's data
 
 
-def estimate_off(run: "Run") -> Finding | None:
+def estimate_off(run: "RunAnalysis") -> Finding | None:
     memory, limits = run.memory, run.thresholds
     estimate, peak = memory["estimate_bytes"], memory["peak_bytes"]
     ratio, slack = limits["estimate_ratio"], limits["estimate_slack_bytes"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 _POLLS = ("MPI_Iprobe", "MPI_Improbe")
 _COLLECTIVES = "(?i)barrier|bcast|reduce|gather|scatter|alltoall"
@@ -19,7 +19,7 @@ class Farm:
     in_lockstep: bool  # every worker answers every round, so a slow one does hold up the rest
 
 
-def find_farm(run: "Run") -> Farm | None:
+def find_farm(run: "RunAnalysis") -> Farm | None:
     """One rank exchanges messages with the others, who have nothing to say to one another."""
     peers, status = run.records.table("mpi_peers"), run.mpi_status
     peers = peers[(peers["messages"] > 0) & (peers["peer"] != peers["rank"])]
@@ -43,7 +43,7 @@ def find_farm(run: "Run") -> Farm | None:
     return Farm(master, bool(is_even and answers.min() >= _LOCKSTEP_ROUNDS))
 
 
-def _only_serves(run: "Run") -> bool:
+def _only_serves(run: "RunAnalysis") -> bool:
     work = run.ranks["work_sec"]
     calls = run.mpi[run.mpi["rank"] == 0]
     polls = calls["counts"][calls["call"].isin(_POLLS)].sum()

@@ -6,7 +6,7 @@ from hpcprof.analysis.findings.finding import Finding
 from hpcprof.analysis.state.ending import name_ranks
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 _ADVICE = {
     "deadlock": "Make every rank call the same collectives in the same order, and give each "
@@ -16,7 +16,7 @@ _ADVICE = {
 }
 
 
-def hang(run: "Run") -> Finding | None:
+def hang(run: "RunAnalysis") -> Finding | None:
     """Its ranks are those that the rest wait for, as with a straggler."""
     if (found := run.hang) is None:
         return None

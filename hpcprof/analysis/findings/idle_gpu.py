@@ -9,14 +9,14 @@ from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def idle_gpu(run: "Run", steady: Steady) -> Finding | None:
+def idle_gpu(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return _starved(run, steady) or _untouched(run, steady)
 
 
-def _starved(run: "Run", steady: Steady) -> Finding | None:
+def _starved(run: "RunAnalysis", steady: Steady) -> Finding | None:
     limit, gpus = run.thresholds["idle_gpu_busy"], run.gpus
     gpus = gpus[gpus["observed_sec"] >= run.thresholds["min_run_sec"]]
     # A device that started late is cleared by its best part. The series has only the rank's mean.
@@ -43,7 +43,7 @@ def _starved(run: "Run", steady: Steady) -> Finding | None:
     return Finding("idle-gpu", ranks, message, advice, cost_sec)
 
 
-def _untouched(run: "Run", steady: Steady) -> Finding | None:
+def _untouched(run: "RunAnalysis", steady: Steady) -> Finding | None:
     """Only under Slurm is a visible device also a reserved one."""
     assigned = run.facts("gpus_assigned")
     if not run.info["job"] or run.partial:

@@ -11,10 +11,10 @@ from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def imbalance(run: "Run", steady: Steady) -> Finding | None:
+def imbalance(run: "RunAnalysis", steady: Steady) -> Finding | None:
     farm, limit = find_farm(run), run.thresholds["imbalance_load_balance"]
     for load in workloads(run, steady, farm):
         shares, own = load.shares, load.own_shares

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from hpcprof.analysis.findings.finding import Finding
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def launcher_mismatch(run: "Run") -> Finding | None:
+def launcher_mismatch(run: "RunAnalysis") -> Finding | None:
     texts = run.facts("launcher_mismatch")
     if not texts:
         return None

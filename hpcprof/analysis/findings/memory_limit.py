@@ -7,10 +7,10 @@ from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.text import format_bytes
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def memory_limit(run: "Run") -> Finding | None:
+def memory_limit(run: "RunAnalysis") -> Finding | None:
     """The whole run is at stake."""
     memory = run.memory.assign(share=run.memory["node_peak_bytes"] / run.memory["limit_bytes"])
     was_killed = run.end_reason == "memory-limit"

@@ -11,10 +11,10 @@ from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def oversubscribed(run: "Run", steady: Steady) -> Finding | None:
+def oversubscribed(run: "RunAnalysis", steady: Steady) -> Finding | None:
     ranks = run.ranks.assign(demand=steady.demand.mean(axis=1), delay=steady.delay)
     groups = ranks.groupby(["host", "cpus"], sort=False)
     ranks[["threads", "demand"]] = groups[["busy_threads", "demand"]].transform("sum")

@@ -17,7 +17,7 @@ from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 _LOADING = re.compile(
     r"load|fetch|augment|prep|(get|next).?(batch|item)|(?<![a-z])(data|read|input|io)(?![a-z])",
@@ -26,7 +26,7 @@ _LOADING = re.compile(
 _DATA_LOADER = "_BaseDataLoaderIter.__next__"
 
 
-def slow_loading(run: "Run", steady: Steady) -> Finding | None:
+def slow_loading(run: "RunAnalysis", steady: Steady) -> Finding | None:
     is_distributed = run.fact("nccl") or run.info["launcher"] == "torchrun"
     if not is_distributed or len(run.ranks) < 2:
         return None
@@ -49,7 +49,7 @@ def slow_loading(run: "Run", steady: Steady) -> Finding | None:
     return None
 
 
-def _in_regions(run: "Run") -> Iterator[tuple[str, Array]]:
+def _in_regions(run: "RunAnalysis") -> Iterator[tuple[str, Array]]:
     """Each region that is named for loading, with its time by rank, less one entry for warm-up."""
     table = run.records.table("regions")
     codes = np.unique(table["name"])
@@ -61,7 +61,7 @@ def _in_regions(run: "Run") -> Iterator[tuple[str, Array]]:
         yield f"region {name}", np.bincount(rows["rank"], sec, run.n_ranks)
 
 
-def _in_data_loader(run: "Run") -> Iterator[tuple[str, Array]]:
+def _in_data_loader(run: "RunAnalysis") -> Iterator[tuple[str, Array]]:
     """The sampled time in and below PyTorch's DataLoader."""
     table = run.records.table("stacks")
     inside = table["function"] == run.records.code(_DATA_LOADER)

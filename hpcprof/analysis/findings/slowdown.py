@@ -12,12 +12,12 @@ from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 _LEAST_EPOCHS = 4  # after the first, which is warm-up
 
 
-def slowdown(run: "Run", steady: Steady) -> Finding | None:
+def slowdown(run: "RunAnalysis", steady: Steady) -> Finding | None:
     epochs = run.records.table("epochs")
     epochs = epochs[epochs["epoch"] > 0]
     found = (
@@ -26,7 +26,7 @@ def slowdown(run: "Run", steady: Steady) -> Finding | None:
     return max(filter(None, found), key=lambda finding: finding.cost_sec, default=None)
 
 
-def _in_phase(run: "Run", steady: Steady, rows: Array) -> Finding | None:
+def _in_phase(run: "RunAnalysis", steady: Steady, rows: Array) -> Finding | None:
     limits, epoch = run.thresholds, rows["epoch"]
     first, last = int(epoch.min()), int(epoch.max())
     if last - first + 1 < _LEAST_EPOCHS:

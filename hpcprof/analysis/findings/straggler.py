@@ -14,10 +14,10 @@ from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
-def straggler(run: "Run", steady: Steady) -> Finding | None:
+def straggler(run: "RunAnalysis", steady: Steady) -> Finding | None:
     farm = find_farm(run)
     if farm and not farm.in_lockstep:
         return None
@@ -53,7 +53,7 @@ def _set_apart(load: Workload, ratio: float) -> Array:
     return np.asarray(slow & stands_alone & is_slower & (shares[slow].min() > ratio * high))
 
 
-def _describe(run: "Run", load: Workload, slow: Array, share: float) -> Finding:
+def _describe(run: "RunAnalysis", load: Workload, slow: Array, share: float) -> Finding:
     ranks, others = numbers(load.ranks[slow]), numbers(load.ranks[~slow])
     hosts = set(load.ranks["host"][slow])
     is_node = len(ranks) > 1 and len(hosts) == 1 and not load.ranks["host"][~slow].isin(hosts).any()

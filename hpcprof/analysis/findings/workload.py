@@ -13,7 +13,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.steady import Steady
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Workload:
         return mean >= share and lost.min() >= share / 2 and mean * self.span_sec >= self.least_sec
 
 
-def workloads(run: "Run", steady: Steady, farm: Farm | None) -> Iterator[Workload]:
+def workloads(run: "RunAnalysis", steady: Steady, farm: Farm | None) -> Iterator[Workload]:
     """The steady part; then the whole run, where a loss counts once it is too long for start-up."""
     if run.efficiency is None:
         return

@@ -11,7 +11,7 @@ import numpy as np
 from hpcprof.analysis.records import Array
 
 if TYPE_CHECKING:
-    from hpcprof.analysis.run import Run
+    from hpcprof.analysis.run import RunAnalysis
 
 IMPORTING = "(import)"  # the sampler's name for all that a library does as it is imported
 N_PARTS = 3
@@ -32,7 +32,7 @@ class Steady:
     delay: Array  # over all parts: the share of its time that the rank was kept from a core
 
 
-def steady_part(run: "Run") -> Steady | None:
+def steady_part(run: "RunAnalysis") -> Steady | None:
     """None if the run is too short to judge."""
     ranks = run.ranks
     if ranks.empty:
@@ -70,7 +70,7 @@ def steady_part(run: "Run") -> Steady | None:
 class Totals:
     """The resource series, read between its points at given times of each rank."""
 
-    def __init__(self, run: "Run", times_sec: Array) -> None:
+    def __init__(self, run: "RunAnalysis", times_sec: Array) -> None:
         self._points = points = run.resources
         rank, at = points["rank"].to_numpy(), points["elapsed_sec"].to_numpy()
         wanted = run.ranks["rank"].to_numpy()[:, None]
@@ -99,7 +99,7 @@ class Totals:
         return np.diff(self.at(column))
 
 
-def _active_times(run: "Run", offset: Array, elapsed: Array) -> tuple[float, Array]:
+def _active_times(run: "RunAnalysis", offset: Array, elapsed: Array) -> tuple[float, Array]:
     """On the job's clock: when all ranks had started, and when each was done."""
     span = run.ranks["mpi_span_sec"].to_numpy()
     if np.isnan(span).all():
@@ -110,7 +110,7 @@ def _active_times(run: "Run", offset: Array, elapsed: Array) -> tuple[float, Arr
     return begin, np.where(np.isnan(span), offset + elapsed, begin + span)
 
 
-def _end(run: "Run", seen: Array, done: Array) -> float:
+def _end(run: "RunAnalysis", seen: Array, done: Array) -> float:
     """The last moment of which all ranks have told, and before anything went wrong."""
     limits = [done.max(), *seen[~run.ranks["ended"].to_numpy()]]
     if run.state in ("failed", "killed") and run.ending.elapsed_sec is not None:
@@ -118,13 +118,13 @@ def _end(run: "Run", seen: Array, done: Array) -> float:
     return float(min(limits))
 
 
-def _import_sec(run: "Run") -> float:
+def _import_sec(run: "RunAnalysis") -> float:
     stacks = run.records.table("stacks")
     rows = stacks[stacks["function"] == run.records.code(IMPORTING)]
     return float(np.bincount(rows["rank"], rows["work_sec"], 1).max())
 
 
-def _warm_up_end(run: "Run", offset: Array) -> float:
+def _warm_up_end(run: "RunAnalysis", offset: Array) -> float:
     """When the first epoch of the longest phase ended, if two more followed."""
     phases, epochs = run.records.table("phases"), run.records.table("epochs")
     if not len(phases) or (main := phases[phases["time_sec"].argmax()])["epochs"] < 3:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.page import efficiency, job, memory, mpi, regions, series, timeline
 from hpcprof.views.page.blocks import Heading, Section
 from hpcprof.views.page.document import document
 
-SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
+SECTIONS: tuple[Callable[[RunAnalysis], Section | None], ...] = (
     job.findings,
     job.traceback,
     job.places,
@@ -29,7 +29,7 @@ SECTIONS: tuple[Callable[[Run], Section | None], ...] = (
 )
 
 
-def render(source: Run | MonitorFile) -> str:
+def render(source: RunAnalysis | MonitorFile) -> str:
     if isinstance(source, MonitorFile):
         heading = Heading(source.path.name)
         found = [regions.monitor_operations(source), series.tasks(source)]

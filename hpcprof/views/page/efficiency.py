@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views import report_summary
 from hpcprof.views.figures import percent, seconds
 from hpcprof.views.page.binning import bin_label, extremes, ranks_per_bin
@@ -17,7 +17,7 @@ ACCEPTABLE = 0.8  # as the POP centre has it
 _MOST_LYING_BARS = 8
 
 
-def efficiency(run: Run) -> Section | None:
+def efficiency(run: RunAnalysis) -> Section | None:
     worded, found = report_summary.efficiency(run, True), run.efficiency
     if worded is None:
         return None
@@ -41,7 +41,7 @@ def efficiency(run: Run) -> Section | None:
     return Section(worded.title, [Figures(meters), words, Plots([_bars(run)])], about)
 
 
-def _bars(run: Run) -> Plot:
+def _bars(run: RunAnalysis) -> Plot:
     n_ranks, width = run.n_ranks, ranks_per_bin(run.n_ranks)
     ranks = run.ranks.set_index("rank").reindex(range(n_ranks))
     work, wait = (ranks[column].to_numpy(float) for column in ("work_sec", "wait_sec"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.aligned import shorten
 from hpcprof.views.figures import NOT_OBSERVED, percent, rows_of, seconds
 from hpcprof.views.page.blocks import Frame
@@ -25,7 +25,7 @@ class _Box:
     wait_sec: float = 0.0
 
 
-def of_regions(run: Run) -> list[Frame]:
+def of_regions(run: RunAnalysis) -> list[Frame]:
     """A path that only some ranks entered is averaged over all, or it could outgrow its parent."""
     share = run.call_tree["n_ranks"] / max(len(run.ranks), 1)
     nodes = (
@@ -42,7 +42,7 @@ def of_regions(run: Run) -> list[Frame]:
     return _frames("all regions", nodes, bool(run.call_tree["wait_sec"].notna().any()))
 
 
-def of_stacks(run: Run) -> list[Frame]:
+def of_stacks(run: RunAnalysis) -> list[Frame]:
     """The lines of a function are one frame."""
     tree, n_ranks = run.stack_tree, max(run.n_sampled_ranks, 1)
     wait_sec = tree["total_wait_sec"].fillna(0.0) / n_ranks

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views import report_details, report_findings, report_job
 from hpcprof.views.aligned import shorten
 from hpcprof.views.figures import number, percent, plural, rows_of, seconds, size
@@ -23,7 +23,7 @@ from hpcprof.views.page.wording import paragraphs, sentence
 _ALWAYS = ("Command", "State", "Ranks", "Started", "Used")  # other labels mean trouble
 
 
-def heading(run: Run) -> Heading:
+def heading(run: RunAnalysis) -> Heading:
     said = [(part.label, part.text) for part in paragraphs(report_job.job(run, False))]
     usual, details = dict(said), []
     if "Ranks" in usual:  # "4 on 2 nodes, srun"
@@ -40,7 +40,7 @@ def heading(run: Run) -> Heading:
     )
 
 
-def _key_figures(run: Run) -> list[Figure]:
+def _key_figures(run: RunAnalysis) -> list[Figure]:
     figures = []
     if run.efficiency:
         figures.append(Figure("parallel efficiency", percent(run.efficiency.parallel)))
@@ -54,7 +54,7 @@ def _key_figures(run: Run) -> list[Figure]:
     return figures
 
 
-def findings(run: Run) -> Section:
+def findings(run: RunAnalysis) -> Section:
     blocks: list[Block] = [
         Advice(
             position,
@@ -70,13 +70,13 @@ def findings(run: Run) -> Section:
     return Section("Findings", blocks, "the most costly first" if len(run.findings) > 1 else "")
 
 
-def traceback(run: Run) -> Section | None:
+def traceback(run: RunAnalysis) -> Section | None:
     if (worded := report_job.traceback(run, True)) is None:
         return None
     return Section(worded.title, [Code([line.text for line in paragraphs(worded)])], worded.note)
 
 
-def places(run: Run) -> Section | None:
+def places(run: RunAnalysis) -> Section | None:
     if (worded := report_job.places(run, False)) is None:
         return None
     blocks: list[Block] = []
@@ -95,7 +95,7 @@ def places(run: Run) -> Section | None:
     return Section(worded.title, blocks, worded.note)
 
 
-def gpus(run: Run) -> Section | None:
+def gpus(run: RunAnalysis) -> Section | None:
     if run.gpus.empty:
         reasons = [Text(sentence(p.text)) for p in paragraphs(report_details.gpus(run, False))]
         return Section("GPUs", reasons) if reasons else None
@@ -114,7 +114,7 @@ def gpus(run: Run) -> Section | None:
     return Section("GPUs", [table], "per device, the least busy first")
 
 
-def ranks(run: Run) -> Section | None:
+def ranks(run: RunAnalysis) -> Section | None:
     if run.ranks.empty:
         return None
     frame = _telling(run.ranks).sort_values("work_sec", ascending=False, kind="stable")
@@ -149,7 +149,7 @@ def _telling(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(ends).drop_duplicates("rank").sort_index()
 
 
-def submission(run: Run) -> Section | None:
+def submission(run: RunAnalysis) -> Section | None:
     if (worded := report_findings.submission(run, True)) is None:
         return None
     lines = [part.text for part in paragraphs(worded) if part.verbatim]
@@ -157,7 +157,7 @@ def submission(run: Run) -> Section | None:
     return Section(worded.title, [Code(lines), *reasons], worded.note)
 
 
-def job(run: Run) -> Section:
+def job(run: RunAnalysis) -> Section:
     """The environment stays out: a page gets passed around."""
     pairs = [(part.label, part.text) for part in paragraphs(report_job.job(run, True))]
     versions = ", ".join(f"{name} {version}" for name, version in run.info["versions"].items())

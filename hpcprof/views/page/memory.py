@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Array
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views import report_summary
 from hpcprof.views.figures import size
 from hpcprof.views.page.binning import grid
@@ -26,7 +26,7 @@ from hpcprof.views.plotting import plain
 _Level = tuple[str, float, str]  # a name, its bytes, and a colour
 
 
-def memory(run: Run) -> Section | None:
+def memory(run: RunAnalysis) -> Section | None:
     said = [(part.label, part.text) for part in paragraphs(report_summary.memory(run, True))]
     blocks: list[Block] = [Facts(said)] if said else []
     cells = grid(run.resources, run.ranks, run.n_ranks)

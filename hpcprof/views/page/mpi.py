@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Array
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.store.schema import FOLDED
 from hpcprof.views import report_details
 from hpcprof.views.figures import count, percent, seconds, size
@@ -23,7 +23,7 @@ _HEIGHT_PX = 240
 _MOST_LABELLED_RANKS = 4
 
 
-def mpi(run: Run) -> Section | None:
+def mpi(run: RunAnalysis) -> Section | None:
     if run.mpi_status.empty:
         return None
     blocks: list[Block] = []
@@ -42,7 +42,9 @@ def mpi(run: Run) -> Section | None:
     return Section("MPI", blocks, "time per rank; calls and bytes in all") if blocks else None
 
 
-def _calls(run: Run, name: str, frame: pd.DataFrame, names: dict[str, str], title: str) -> Table:
+def _calls(
+    run: RunAnalysis, name: str, frame: pd.DataFrame, names: dict[str, str], title: str
+) -> Table:
     share = frame["time_sec"] / (run.mpi_status["span_sec"].sum() or math.nan)
     columns: tables.Columns = {"of run": ("share", percent), "mean": ("mean_sec", seconds)}
     if not title:
@@ -115,7 +117,7 @@ def _sizes(sizes: pd.DataFrame, height_px: int) -> Plot | None:
     return Plot("sizes", "Message sizes", [View(traces, layout)], height_px)
 
 
-def _matrix(run: Run) -> Plot | None:
+def _matrix(run: RunAnalysis) -> Plot | None:
     peers = run.mpi_peers[(run.mpi_peers["peer"] >= 0) & (run.mpi_peers["messages"] > 0)]
     if peers.empty:
         return None

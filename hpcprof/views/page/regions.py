@@ -3,7 +3,7 @@
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.regions import per_entry
 from hpcprof.views import report_details
 from hpcprof.views.figures import percent, rows_of, seconds, size
@@ -18,7 +18,7 @@ def _mebibytes(value: float) -> str:
     return size(value * 2**20)
 
 
-def call_tree(run: Run) -> Section | None:
+def call_tree(run: RunAnalysis) -> Section | None:
     tree = run.call_tree
     if tree.empty:
         return None
@@ -62,7 +62,7 @@ def _weights(tree: pd.DataFrame) -> list[float]:
     return list(weights.values())
 
 
-def _entries(run: Run) -> Table:
+def _entries(run: RunAnalysis) -> Table:
     paths = per_entry(run.operations, "node")
     frame = run.call_tree.join(paths, on="node").sort_values("mean_sec", ascending=False)
     columns: tables.Columns = {
@@ -76,7 +76,7 @@ def _entries(run: Run) -> Table:
     return tables.table("entries", frame, {"region": "path"}, columns, title="Per entry", shown=5)
 
 
-def flame_graph(run: Run) -> Section | None:
+def flame_graph(run: RunAnalysis) -> Section | None:
     found = (
         Flame("flame-regions", "Regions", flame.of_regions(run)),
         Flame("flame-stacks", "Sampled Python stacks", flame.of_stacks(run)),
@@ -90,7 +90,7 @@ def flame_graph(run: Run) -> Section | None:
     return Section("Flame graph", [*blocks, how], "width is time per rank")
 
 
-def hot_spots(run: Run) -> Section | None:
+def hot_spots(run: RunAnalysis) -> Section | None:
     blocks: list[Block] = []
     if (run.hot_functions["self_sec"] > 0).any():
         blocks += [_spots(run, "function", run.hot_functions), _spots(run, "line", run.hot_lines)]
@@ -111,7 +111,7 @@ def hot_spots(run: Run) -> Section | None:
     return Section("Hot spots", blocks, "Python; time per rank") if blocks else None
 
 
-def _spots(run: Run, noun: str, spots: pd.DataFrame) -> Table:
+def _spots(run: RunAnalysis, noun: str, spots: pd.DataFrame) -> Table:
     frame = spots[spots["self_sec"] > 0].head(_MOST_SPOTS).copy()
     times = ["self_sec", "work_sec", "wait_sec", "time_sec"]
     frame[times] /= run.n_sampled_ranks

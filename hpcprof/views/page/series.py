@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.monitor_file import MonitorFile
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.aligned import shorten
 from hpcprof.views.figures import number, plural, seconds, size
 from hpcprof.views.page import tables
@@ -20,7 +20,7 @@ _MOST_SIDE_BY_SIDE = 6
 _LOG_RANGE = 1000  # values that span more get a log scale
 
 
-def rates(run: Run) -> Section | None:
+def rates(run: RunAnalysis) -> Section | None:
     if (frame := run.rates).empty:
         return None
     columns: tables.Columns = {"epochs": ("epochs", tables.whole), "time": ("time_sec", seconds)}
@@ -48,7 +48,7 @@ def _epochs(phase: str, rows: pd.DataFrame) -> View:
     return _curve(phase, rows["epoch"], values, "epoch", axis(title, rangemode="tozero"))
 
 
-def scalars(run: Run) -> Section | None:
+def scalars(run: RunAnalysis) -> Section | None:
     if (frame := run.scalar_summary).empty:
         return None
     columns: tables.Columns = {
@@ -111,7 +111,7 @@ def _plots(noun: str, views: Sequence[View], summary: pd.DataFrame) -> list[Bloc
     return blocks
 
 
-def tasks(source: Run | MonitorFile) -> Section | None:
+def tasks(source: RunAnalysis | MonitorFile) -> Section | None:
     if source.task_summary.empty:
         return None
     columns: tables.Columns = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcprof.analysis.records import Array
-from hpcprof.analysis.run import Run
+from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.page.binning import Grid, extremes, grid, ranks_per_bin
 from hpcprof.views.page.blocks import Plot, Plots, Section, View
 from hpcprof.views.page.charts import axis, byte_unit, numbers, packed, time_unit, whole_ticks
@@ -32,7 +32,7 @@ class _Layer:
     trouble_is_high: bool = True
 
 
-def timeline(run: Run) -> Section | None:
+def timeline(run: RunAnalysis) -> Section | None:
     cells = grid(run.resources, run.ranks, run.n_ranks)
     if cells is None:
         return None
@@ -46,7 +46,7 @@ def timeline(run: Run) -> Section | None:
     return Section("Timeline", [Plots([Plot("timeline", "", views, height_px)])], "ranks over time")
 
 
-def _layers(run: Run, cells: Grid) -> Iterator[_Layer]:
+def _layers(run: RunAnalysis, cells: Grid) -> Iterator[_Layer]:
     if not run.waiting_not_observed:
         waiting = 100 * np.clip(cells.rates("wait_sec"), 0, 1)
         waits = "MPI calls and wait=True regions"
@@ -70,7 +70,7 @@ def _in_bytes(label: str, values: Array, per: str, about: str) -> _Layer:
     return _Layer(label, values / unit_bytes, unit + per, _PURPLES, about)
 
 
-def _layout(run: Run, cells: Grid) -> dict[str, Any]:
+def _layout(run: RunAnalysis, cells: Grid) -> dict[str, Any]:
     unit, unit_sec = time_unit(cells.edges_sec[-1])
     n_ranks, end = cells.n_ranks, cells.edges_sec[-1] / unit_sec
     is_dense = n_ranks > _MOST_ROOMY_RANKS
