@@ -8,6 +8,8 @@ BENCHMARKS ?= regions mpi_call stacks startup overhead polling writer scale aggr
 	inspect_scan page report many_ranks
 # Most tests sleep or wait for a job, so there are more workers than cores.
 WORKERS ?= 4
+# `make test MARKS=` runs the slow tests too.
+MARKS ?= not slow
 
 .PHONY: demo test lint bench soak clean
 
@@ -19,7 +21,7 @@ demo: $(VENV)/.has-mpich
 	hpcprof aggregate results/demo
 
 test: $(VENV)/.has-mpich $(VENV)/.has-test
-	pytest -n $(WORKERS) --dist loadfile $(PYTEST_ARGS)
+	pytest -n $(WORKERS) --dist loadfile -m "$(MARKS)" $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-lint
 	ruff check .
