@@ -1,9 +1,9 @@
 """Bounded series by key, which several consumers read at their own pace."""
 
-import _thread
 import contextlib
 import operator
 import os
+import threading
 import time
 from collections import deque
 from itertools import islice
@@ -14,11 +14,11 @@ from hpcprof.errors import HpcprofError
 from hpcprof.measure.runtime import channel, link
 
 # One lock for all loggers, held across a fork so that the child inherits no half-made change.
-# It is re-entrant for the sake of signal handlers that log.
-LOCK = _thread.RLock()
+# It is re-entrant, because a signal handler may log while its thread holds the lock.
+LOCK = threading.RLock()
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
-News = tuple[dict[str, list[Any]], dict[str, list[int]], dict[str, list[float]]]
+Unseen = tuple[dict[str, list[Any]], dict[str, list[int]], dict[str, list[float]]]
 
 
 class _Series:
@@ -67,10 +67,10 @@ class Logger:
     def register(self) -> int:
         """A new consumer's id. Its first `flush` gives all that is still kept."""
         with LOCK:
-            self._consumers.append(self._newcomer())
+            self._consumers.append(self._new_consumer())
             return len(self._consumers) - 1
 
-    def flush(self, consumer_id: int) -> News:
+    def flush(self, consumer_id: int) -> Unseen:
         """The values, absolute indices and timestamps that this consumer has not seen, by key."""
         with LOCK:
             return self._take(self._consumer(consumer_id))
@@ -90,17 +90,13 @@ class Logger:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace `path` with an npz that holds `KEY`, `KEY@index` and `KEY@time` for each key."""
         with LOCK:
-            news = self._take(self._newcomer())
-        # Spelled out, as the type that mypy infers for a mixed tuple varies from run to run.
-        tables: list[dict[str, list[Any]]] = [news[0], news[1], news[2]]
-        columns = [
-            (f"{key}{suffix}", column)
-            for suffix, by_key in zip(("", "@index", "@time"), tables, strict=True)
-            for key, column in by_key.items()
-        ]
+            values, indices, timestamps = self._take(self._new_consumer())
+        columns = [(str(key), column) for key, column in values.items()]
+        columns += [(f"{key}@index", column) for key, column in indices.items()]
+        columns += [(f"{key}@time", column) for key, column in timestamps.items()]
         _write_npz(os.fspath(path), columns)
 
-    def _newcomer(self) -> _Consumer:
+    def _new_consumer(self) -> _Consumer:
         return _Consumer({key: series.oldest for key, series in self._series.copy().items()})
 
     def _consumer(self, consumer_id: int) -> _Consumer:
@@ -115,10 +111,10 @@ class Logger:
                 consumer.missed[key] = consumer.missed.get(key, 0) + evicted
                 consumer.positions[key] = series.oldest
 
-    def _take(self, consumer: _Consumer) -> News:
+    def _take(self, consumer: _Consumer) -> Unseen:
         self._skip_evicted(consumer)
-        news: News = ({}, {}, {})
-        values, indices, timestamps = news
+        result: Unseen = ({}, {}, {})
+        values, indices, timestamps = result
         for key, series in self._series.copy().items():
             unseen = range(consumer.positions.get(key, 0), series.count)
             if unseen:
@@ -126,7 +122,7 @@ class Logger:
                 timestamps[key] = _last(series.timestamps, len(unseen))
                 indices[key] = list(unseen)
                 consumer.positions[key] = unseen.stop
-        return news
+        return result
 
 
 def _last(items: deque[Any], count: int) -> list[Any]:
@@ -154,7 +150,7 @@ def _write_npz(path: str, columns: list[tuple[str, Any]]) -> None:
         with open(temporary, "xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 for name, column in columns:
-                    if f"{name}.npy" in archive.NameToInfo:
+                    if f"{name}.npy" in archive.namelist():
                         raise HpcprofError(f"{path}: two arrays are named {name!r}; rename a key")
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         try:

@@ -10,8 +10,8 @@ from hpcprof.errors import HpcprofError
 
 Counters = dict[str, float | None]
 
-# perf counts for as long as its command runs. This one says when counting has begun, and ends at
-# a line or when this process dies, so no signal is needed and no perf is ever left behind.
+# perf counts for as long as its command runs. This command prints a line once counting has begun.
+# It ends when it reads a line or when this process dies, so no perf is ever left behind.
 _STOPWATCH = ("/bin/sh", "-c", "echo; read _")
 _END_SEC = 10
 

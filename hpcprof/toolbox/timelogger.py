@@ -11,11 +11,11 @@ from hpcprof.toolbox.logger import LOCK, Logger
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CO_COROUTINE = 0x80  # inspect's, which is slow to import
+_CO_COROUTINE = 0x80  # inspect.CO_COROUTINE; importing inspect would slow every rank's start
 
 
 class _Totals:
-    """Over every call, evicted or not. The first, which often warms up, is kept out of the mean."""
+    """Sums over all calls, evicted ones too. The mean leaves out the first, often a slow one."""
 
     def __init__(self, first_sec: float) -> None:
         self.first_sec = self.total_sec = first_sec

@@ -1,4 +1,4 @@
-"""Grouping rows by equal keys, in linear time but for sorting the distinct keys."""
+"""Grouping rows by equal keys, in linear time. Only the distinct keys are sorted."""
 
 import functools
 import inspect
@@ -50,7 +50,7 @@ def group_rows(columns: Iterable[NDArray[Any]], n_rows: int) -> Groups:
         if span > n_rows:
             codes, span = _encode(codes)
     counts, firsts = np.zeros(span, np.int64), np.zeros(span, np.int64)
-    loops.tally(codes, counts, firsts)
+    loops.count_codes(codes, counts, firsts)
     used = counts > 0
     if not used.all():
         loops.renumber(codes, used.cumsum() - 1)

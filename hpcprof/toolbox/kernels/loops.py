@@ -1,6 +1,7 @@
-"""The compiled loops. They check no bounds: their callers validate, and import them late.
+"""The compiled loops. Import this module inside functions only, because it loads numba.
 
-Callers also bring every input to a few types, as each new type costs a compilation.
+The loops check no bounds, so callers validate their input. Callers also convert it to a few
+types, because each new type costs a compilation.
 """
 
 import math
@@ -66,7 +67,7 @@ def number_keys(keys: NDArray[np.uint64], codes: Ints, distinct: NDArray[np.uint
 
 
 @jittable
-def tally(codes: Ints, counts: Ints, firsts: Ints) -> None:
+def count_codes(codes: Ints, counts: Ints, firsts: Ints) -> None:
     """Count each code's rows, and find its first."""
     for i in range(len(codes) - 1, -1, -1):
         counts[codes[i]] += 1

@@ -21,7 +21,7 @@ def as_integers(values: ArrayLike, what: str) -> NDArray[Any]:
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """To numba a read-only array is another type. Making all so halves the compilations."""
+    """numba compiles again for a read-only array, so passing only those halves the work."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -65,7 +65,7 @@ def _edges(values: NDArray[Any]) -> NDArray[np.int64]:
         return np.zeros(1, np.int64)
     from hpcprof.toolbox.kernels import loops
 
-    # Equality depends on neither sign nor byte order, so one loop a width serves every dtype.
+    # Equality depends on neither sign nor byte order, so all dtypes of a width share a loop.
     return loops.run_edges(
         read_only(np.require(values, None, ("C", "A")).view(f"u{values.itemsize}"))
     )

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from hpcprof.errors import HpcprofError
-from hpcprof.toolbox.pickles.files import is_gzip
 from hpcprof.toolbox.pickles.jar import measure_object
 from hpcprof.toolbox.pickles.tally import Progress
 
@@ -22,10 +21,8 @@ def _memory_bytes(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
 
 
-def _load(path: str, is_torch: bool) -> object:
-    with open(path, "rb") as raw:
-        # Not wrapped further: torch reads by descriptor from anything it does not know as gzip.
-        stream = gzip.GzipFile(fileobj=raw) if is_gzip(raw) else raw
+def _load(path: str, is_torch: bool, is_gzip: bool) -> object:
+    with (gzip.open if is_gzip else open)(path, "rb") as stream:
         if is_torch:
             torch = importlib.import_module("torch")
             return torch.load(stream, map_location="cpu", weights_only=False)
@@ -46,7 +43,7 @@ def _answer(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
         Path("/proc/self/clear_refs").write_text("5")  # sets VmHWM back to VmRSS
     baseline_bytes = _memory_bytes("VmRSS")
     start = time.perf_counter()
-    obj = _load(request["path"], request["is_torch"])
+    obj = _load(request["path"], request["is_torch"], request["is_gzip"])
     load_sec = time.perf_counter() - start
     held_bytes = max(_memory_bytes("VmRSS") - baseline_bytes, 0)
     costs = {
@@ -64,7 +61,7 @@ def _answer(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
 def main() -> None:
     request = json.load(sys.stdin)
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what the pickle's code prints is no answer
+    os.dup2(2, 1)  # what the pickle's code prints must not mix with the answers
 
     def send(kind: str, content: object) -> None:
         sys.stdout.flush()

@@ -23,7 +23,7 @@ from hpcprof.toolbox.pickles.arguments import TORCH_MAGIC, ScanError
 from hpcprof.toolbox.pickles.result import Inspection
 from hpcprof.toolbox.pickles.scanner import UNKNOWN, Scanner
 from hpcprof.toolbox.pickles.tally import Layout, Progress, Tally, no_progress
-from hpcprof.toolbox.pickles.values import Name, Span
+from hpcprof.toolbox.pickles.values import Import, Span
 
 _PIECE_BYTES = 4 << 20
 _TAKES = "inspect takes pickles, gzip-compressed pickles and torch.save archives"
@@ -49,7 +49,7 @@ class _Follower:
 
     def array(self, span: Span, layout: Layout) -> None:
         if self._tally is None or span.start < self._position:
-            return  # bytes that the pickle uses twice are in it once
+            return  # two arrays that share their bytes count once
         self.in_band_to(span.start)
         pieces = self._read(span.length)
         if span.codec:  # before protocol 3, bytes are written as text
@@ -72,19 +72,14 @@ class _Follower:
             yield piece
 
 
-def is_gzip(raw: io.BufferedReader) -> bool:
-    return raw.peek(2).startswith(b"\x1f\x8b")
-
-
-def _contents(raw: io.BufferedReader) -> io.BufferedReader:
-    """The file's bytes, decompressed if they are gzip's."""
-    return _buffered(gzip.GzipFile(fileobj=raw)) if is_gzip(raw) else raw
+def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
+    return _buffered(gzip.GzipFile(fileobj=raw)) if raw.peek(2).startswith(b"\x1f\x8b") else raw
 
 
 def scan_file(
     path: str, tally: Tally | None, progress: Progress = no_progress
-) -> tuple[Inspection, set[Name]]:
-    """What the file holds and what it imports. With no tally, the data's sizes are left at 0."""
+) -> tuple[Inspection, list[str]]:
+    """What the file holds, and the modules that it imports. With no tally, sizes are left at 0."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -110,9 +105,8 @@ def _scan(
     file_bytes: int,
     tally: Tally | None,
     progress: Progress,
-) -> tuple[Inspection, set[Name]]:
-    gzipped = is_gzip(lead_raw)
-    lead, follow = _contents(lead_raw), _contents(follow_raw)
+) -> tuple[Inspection, list[str]]:
+    lead, follow = decompressed(lead_raw), decompressed(follow_raw)
     head = lead.peek(32)[:32]
     if not head:
         raise HpcprofError(f"{path}: empty; {_TAKES}")
@@ -137,20 +131,20 @@ def _scan(
         )
     if scanner.missing_buffers:
         notes.append(f"{scanner.missing_buffers} out-of-band buffers are not in this file")
-    if Name("", UNKNOWN) in scanner.imports:
+    if Import("", UNKNOWN) in scanner.imports:
         notes.append("the list of imports is incomplete: some names are known only by loading")
     result = dataclasses.replace(
         (tally or Tally()).finish(),
         path=path,
         format=kind,
-        gzip=gzipped,
+        gzip=lead is not lead_raw,
         protocol=scanner.protocol or None,  # 0 and 1 do not say which they are
         file_bytes=file_bytes,
         trailing_bytes=trailing_bytes,
         imports=tuple(sorted(".".join(filter(None, name)) for name in scanner.imports)),
         notes=tuple(notes),
     )
-    return result, scanner.imports
+    return result, sorted({name.module for name in scanner.imports})
 
 
 def _scan_stream(
@@ -223,8 +217,8 @@ def _explained(path: str, scanner: Scanner, stream: IO[bytes]) -> Iterator[None]
         yield
     except (ScanError, EOFError) as error:
         # The oldest protocols have no signature, and a few bytes of anything can pass for them.
-        is_gzips = isinstance(error, EOFError) and bool(error.args)
-        if not scanner.protocol and scanner.opcodes < 8 and not is_gzips:
+        is_cut_gzip = isinstance(error, EOFError) and bool(error.args)
+        if not scanner.protocol and scanner.opcodes < 8 and not is_cut_gzip:
             raise HpcprofError(f"{path}: not a pickle; {_TAKES}") from None
         if isinstance(error, EOFError):
             raise

@@ -1,4 +1,4 @@
-"""The two ways in: a file and an object. A file is only ever loaded in a child process."""
+"""Inspecting a file or an object. A file is only ever loaded in a child process."""
 
 import dataclasses
 import json
@@ -17,7 +17,6 @@ from hpcprof.toolbox.pickles.result import Buffer, Inspection
 from hpcprof.toolbox.pickles.tally import Progress, Tally, no_progress
 
 _FILE_FIELDS = ("path", "format", "gzip", "protocol", "file_bytes", "trailing_bytes", "imports")
-_LOAD_FIELDS = ("import_sec", "load_sec", "baseline_bytes", "peak_bytes", "held_bytes")
 
 
 def inspect_object(obj: object, *, float32: bool = False, load: bool = False) -> Inspection:
@@ -32,11 +31,10 @@ def inspect_object(obj: object, *, float32: bool = False, load: bool = False) ->
     with tempfile.NamedTemporaryFile(prefix="hpcprof-", suffix=".pkl") as file:
         pickle.dump(obj, file, 5)
         file.flush()
-        scanned, imports = scan_file(file.name, None)
-        request = {"modules": sorted({module for module, _ in imports}), "measure": False}
-        costs = _in_child(scanned, request, no_progress)
+        scanned, modules = scan_file(file.name, None)
+        costs = _in_child(scanned, {"modules": modules, "measure": False}, no_progress)
     from_file = {name: getattr(scanned, name) for name in ("protocol", "file_bytes", "imports")}
-    return dataclasses.replace(result, **from_file, **{name: costs[name] for name in _LOAD_FIELDS})
+    return dataclasses.replace(result, **from_file, **costs)
 
 
 def inspect_file(
@@ -47,10 +45,9 @@ def inspect_file(
     progress: Progress = no_progress,
 ) -> Inspection:
     """Scan a pickle or a torch.save archive. With `load`, run its code too, in a child process."""
-    scanned, imports = scan_file(os.fspath(path), None if load else Tally(float32), progress)
+    scanned, modules = scan_file(os.fspath(path), None if load else Tally(float32), progress)
     if not load:
         return scanned
-    modules = sorted({module for module, _ in imports})
     fields = _in_child(scanned, {"modules": modules, "measure": True, "float32": float32}, progress)
     fields |= {name: getattr(scanned, name) for name in _FILE_FIELDS}
     fields["notes"] = (*scanned.notes, *fields["notes"])
@@ -63,6 +60,7 @@ def inspect_file(
 def _in_child(scanned: Inspection, request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     request |= {
         "path": scanned.path,
+        "is_gzip": scanned.gzip,
         "is_torch": scanned.format != "pickle",
         "sys_path": [os.getcwd(), *map(str, sys.path)],  # a model's classes are often beside it
     }

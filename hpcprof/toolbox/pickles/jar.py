@@ -1,4 +1,4 @@
-"""Measuring an object in memory, by pickling it with protocol 5 into nothing."""
+"""Measuring an object in memory, by pickling it with protocol 5 and counting the output."""
 
 import dataclasses
 import pickle
@@ -77,7 +77,7 @@ def measure_object(obj: object, float32: bool, progress: Progress = no_progress)
 
 
 class _Sink:
-    """The pickler's file. It keeps its own time apart from the pickler's."""
+    """The file that the pickler writes to. It times itself, as compressing is not pickling."""
 
     def __init__(self, tally: Tally, progress: Progress) -> None:
         self._tally, self._progress = tally, progress

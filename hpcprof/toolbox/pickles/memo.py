@@ -1,6 +1,6 @@
-"""A pickle's memo in bounded memory: what is old and was never an import is forgotten."""
+"""A pickle's memo in bounded memory. Old entries are forgotten, except imports and dtypes."""
 
-from hpcprof.toolbox.pickles.values import Dtype, Name, Span
+from hpcprof.toolbox.pickles.values import Dtype, Import, Span
 
 GENERATION = 50_000  # entries; between one and two generations are kept
 
@@ -33,7 +33,7 @@ class Memo:
         for entries in (self._new, self._pinned, self._old):
             if (value := entries.get(index)) is not None:
                 if entries is self._old:
-                    self._store(index, value)  # what is still in use stays young
+                    self._store(index, value)  # an entry in use is not forgotten
                 return value
         return None
 
@@ -46,7 +46,7 @@ class Memo:
     def _store(self, index: int, value: object) -> None:
         if value is None:
             return
-        if isinstance(value, Name | Dtype):
+        if isinstance(value, Import | Dtype):
             self._pin(index, value)
         elif not isinstance(value, Span) or len(value.head) < value.length:
             return

@@ -11,7 +11,7 @@ from hpcprof.toolbox.pickles import values
 from hpcprof.toolbox.pickles.arguments import Arguments, ScanError
 from hpcprof.toolbox.pickles.memo import Memo
 from hpcprof.toolbox.pickles.tally import Layout
-from hpcprof.toolbox.pickles.values import Dtype, Name, Span, Storage, text_of
+from hpcprof.toolbox.pickles.values import Dtype, Import, Span, Storage, text_of
 
 UNKNOWN = "(a name computed while loading)"
 MAX_IMPORTS = 10_000
@@ -19,7 +19,7 @@ MAX_STORAGES = 500_000
 
 _OPCODES_PER_CHECK = 1 << 16
 _MAX_STACK = 200_000
-_JOBLIB_ARRAY = Name("joblib.numpy_pickle", "NumpyArrayWrapper")
+_JOBLIB_ARRAY = Import("joblib.numpy_pickle", "NumpyArrayWrapper")
 
 
 class Scanner:
@@ -31,7 +31,7 @@ class Scanner:
         on_array: Callable[[Span, Layout], None],
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
-        self.imports: set[Name] = set()
+        self.imports: set[Import] = set()
         self.storages: dict[str, Storage] = {}
         self.protocol = 0
         self.opcodes = 0
@@ -100,14 +100,6 @@ class Scanner:
             "STRING": pushing(read.quoted),
             "UNICODE": pushing(read.line, "raw_unicode_escape"),
             "PERSID": pushing(read.line, None),
-            "SHORT_BINUNICODE": pushing(read.span, 1, "utf-8"),
-            "BINUNICODE": pushing(read.span, 4, "utf-8"),
-            "BINUNICODE8": pushing(read.span, 8, "utf-8"),
-            "SHORT_BINSTRING": pushing(read.span, 1, None),
-            "BINSTRING": pushing(read.span, 4, None),
-            "SHORT_BINBYTES": pushing(read.span, 1, None),
-            "BINBYTES": pushing(read.span, 4, None),
-            "BINBYTES8": pushing(read.span, 8, None),
             "BYTEARRAY8": pushing(read.span, 8, None),
             "NEXT_BUFFER": pushing(self._miss_buffer),
             "EMPTY_TUPLE": pushing(tuple),
@@ -119,6 +111,9 @@ class Scanner:
             "BUILD": lambda: self._build(self._stack.pop(), self._stack[-1]),
             "BINPERSID": pushing(lambda: self._storage(self._stack.pop())),
         }
+        for kind, codec in (("UNICODE", "utf-8"), ("STRING", None), ("BYTES", None)):
+            for name, size in ((f"SHORT_BIN{kind}", 1), (f"BIN{kind}", 4), (f"BIN{kind}8", 8)):
+                by_name[name] = pushing(read.span, size, codec)
         for n in (1, 2, 3):
             by_name[f"TUPLE{n}"] = pushing(lambda n: values.make_tuple(self._pop(n)), n)
         for n in (1, 2, 4):
@@ -158,7 +153,7 @@ class Scanner:
         return [self._stack.pop() for _ in range(count)][::-1]
 
     def _trim(self) -> None:
-        # So many items above a MARK are one container's. Only the last can be operands.
+        # A stack this long holds one container's items, and only the last can be operands.
         for stack in (*self._marked, self._stack):
             del stack[:-2000]
         if len(self._marked) + sum(map(len, self._marked)) > _MAX_STACK:
@@ -176,8 +171,8 @@ class Scanner:
     def _miss_buffer(self) -> None:
         self.missing_buffers += 1
 
-    def _import(self, module: str | None, name: str | None) -> Name:
-        found = Name("", UNKNOWN) if module is None or name is None else Name(module, name)
+    def _import(self, module: str | None, name: str | None) -> Import:
+        found = Import("", UNKNOWN) if module is None or name is None else Import(module, name)
         self.imports.add(found)
         if found == _JOBLIB_ARRAY:
             raise ScanError(
@@ -188,10 +183,10 @@ class Scanner:
             raise ScanError(f"it imports more than {MAX_IMPORTS:,} names")
         return found
 
-    def _import_lines(self) -> Name:
+    def _import_lines(self) -> Import:
         return self._import(self._arguments.line("utf-8").text, self._arguments.line("utf-8").text)
 
-    def _import_from_stack(self) -> Name:
+    def _import_from_stack(self) -> Import:
         self._memo.pin_last_two()
         return self._import(*map(text_of, self._pop(2)))
 
@@ -206,7 +201,7 @@ class Scanner:
         return self.storages.setdefault(*found) if found else None
 
     def _call(self, function: object, arguments: object) -> object:
-        if not isinstance(function, Name):
+        if not isinstance(function, Import):
             return None
         match function.module.partition(".")[0], function.name, arguments:
             case "numpy", "dtype", (code, *_):

@@ -39,7 +39,7 @@ def compressed_size(data: Bytes, itemsize: int) -> int:
 
     # blosc cannot shuffle items over 255 bytes. Their fields are most likely words.
     typesize = itemsize if 0 < itemsize <= blosc.MAX_TYPESIZE else math.gcd(itemsize, 8)
-    # By bytes: blosc leaves unshuffled by bits any block that is not a multiple of 8 items.
+    # Shuffle bytes, because blosc's bit shuffle skips a block that is not a multiple of 8 items.
     return len(blosc.compress(data, typesize, clevel=5, shuffle=blosc.SHUFFLE, cname="zstd"))
 
 
@@ -105,7 +105,7 @@ class Tally:
 
 
 def _slices(pieces: Iterable[Bytes], itemsize: int) -> Iterator[Bytes]:
-    """The same bytes, cut between items so that each slice shuffles alike."""
+    """The same bytes, cut between items so that blosc can shuffle each slice."""
     size = SLICE_BYTES - SLICE_BYTES % itemsize if 0 < itemsize <= SLICE_BYTES else SLICE_BYTES
     held = bytearray()
     for piece in pieces:

@@ -34,7 +34,7 @@ _STORAGE_DTYPES = {
 
 
 class Span:
-    """A string or bytes, by its place in the stream."""
+    """Where a string or a bytes object lies in the stream."""
 
     __slots__ = ("codec", "head", "length", "start")
 
@@ -50,8 +50,8 @@ class Span:
         return self.head.decode(self.codec or "latin1", "replace")
 
 
-class Name(NamedTuple):
-    """Something imported."""
+class Import(NamedTuple):
+    """A class or function that loading would import."""
 
     module: str
     name: str
@@ -73,7 +73,7 @@ class Storage:
 
     def adopt(self, shape: tuple[int, ...], dtype: object) -> None:
         """Take on the shape of a tensor, if that covers the whole of it."""
-        name = dtype.name if isinstance(dtype, Name) else self.layout.dtype
+        name = dtype.name if isinstance(dtype, Import) else self.layout.dtype
         if math.prod(shape) * _torch_itemsize(name) == self.size_bytes:
             self.layout = Layout(name, _torch_itemsize(name), shape)
 
@@ -104,7 +104,7 @@ def parse_dtype(code: object) -> Dtype | None:
 def parse_storage(reference: object) -> tuple[str, Storage] | None:
     """The key and the storage in one of torch.save's persistent ids."""
     match reference:
-        case (Span(), Name(name=kind), Span(text=str(key)), _, int(count), *_) if count >= 0:
+        case (Span(), Import(name=kind), Span(text=str(key)), _, int(count), *_) if count >= 0:
             if dtype := _STORAGE_DTYPES.get(kind.removesuffix("Storage")):
                 return key, Storage(dtype, count)
     return None
