@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-NATIVE := $(wildcard hpcprof/native/*.[ch] hpcprof/native/*.def)
+NATIVE := setup.py $(wildcard hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
 BENCHMARKS ?= regions mpi_call stacks startup overhead polling writer scale aggregate kernels \
 	inspect_scan page report many_ranks
 # Most tests sleep or wait for a job, so there are more workers than cores.
@@ -28,7 +28,7 @@ lint: $(VENV)/.has-lint
 	ruff format --check .
 	mypy
 	lint-imports
-	$(CC) -fsyntax-only -Wall -Wextra -Werror hpcprof/native/*.c \
+	$(CC) -fsyntax-only -Wall -Wextra -Werror hpcprof/native/*/*.c \
 		-isystem "$$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 bench: $(VENV)/.has-mpich $(VENV)/.has-test $(VENV)/.has-bench

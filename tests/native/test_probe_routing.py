@@ -160,7 +160,7 @@ def test_the_table_agrees_with_mpichs_header():
     requires("mpich")
     header = " ".join((BIN.parent / "include/mpi_proto.h").read_text().split())
     declared = dict(re.findall(r"int MPI_(\w+)\(([^)]*)\)", header))
-    table = (ROOT / "hpcprof/native/probe_calls.def").read_text()
+    table = (ROOT / "hpcprof/native/mpi/calls.def").read_text()
     rows = dict(re.findall(r'^CALL\((\w+),.*"(.*)"\)', table, re.MULTILINE))
     assert len(rows) > 180
     for name, roles in rows.items():

@@ -144,7 +144,7 @@ static PyObject *timer_new(PyTypeObject *type, PyObject *Py_UNUSED(args), PyObje
     if (!timer)
         return NULL;
     timer->task_no = -1;
-    timer->last_start = ledger_now(in_cycles);
+    timer->last_start = clock_now(in_cycles);
     timer->exc = Py_NewRef(Py_None);
     if (!(timer->name = PyBytes_FromString("")))
         Py_CLEAR(timer);
@@ -201,7 +201,7 @@ static PyObject *timer_finish(PyObject *self, PyObject *args)
 
 static PyObject *timer_age_sec(PyObject *self, PyObject *Py_UNUSED(ignored))
 {
-    uint64_t age = since(((Timer *)self)->last_start, ledger_now(in_cycles));
+    uint64_t age = since(((Timer *)self)->last_start, clock_now(in_cycles));
     return PyFloat_FromDouble(clock_seconds(age));
 }
 

@@ -1,9 +1,6 @@
 /* Each thread's records in the ledger, made when it first needs them. */
 #include "probe.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
 #define PEERS_AT_ONCE 8 /* whole cache lines, so that threads share none */
@@ -68,7 +65,7 @@ static void join_ledger(struct thread *thread, struct mpi_ledger *ledger)
 /* The calling thread, or none if its call is not to be counted. */
 struct thread *find_thread(volatile word *frame)
 {
-    struct mpi_ledger *ledger = __atomic_load_n(&counting, __ATOMIC_ACQUIRE);
+    struct mpi_ledger *ledger = LOAD(counting);
     if (!ledger || self.ignored)
         return NULL;
     struct thread *thread = self.owned;

@@ -1,6 +1,5 @@
 /* The steps of counting a call. This is the hot path: no locks and no atomics. */
-#ifndef HPCPROF_PROBE_COUNT_H
-#define HPCPROF_PROBE_COUNT_H
+#pragma once
 
 #include "probe.h"
 
@@ -58,9 +57,9 @@ INLINE int timed(struct entry *entry, const struct route *route, const word *arg
     volatile struct thread_record *record = entry->thread->record;
     record->site = entry->site->number;
     record->peer = peer;
-    record->since = *start = ledger_now(use_cycles);
+    record->since = *start = clock_now(use_cycles);
     int result = forward(route, args);
-    *end = ledger_now(use_cycles);
+    *end = clock_now(use_cycles);
     record->since = 0;
     if (unlikely(*end < *start)) /* moved to a core whose counter is a little behind */
         *end = *start;
@@ -179,5 +178,3 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
         note_request(handle_at(ARG(NEW_REQUEST), 0), peer);
     return leave(&entry, result);
 }
-
-#endif

@@ -7,9 +7,6 @@
 #include "timer.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
-#include <signal.h>
-#include <sys/resource.h>
 
 #define RISING_PERIOD_NS 1000000
 #define PERIOD_NS 5000000
@@ -28,8 +25,6 @@ static uint64_t sampled;
 static pthread_t sampler;
 static pthread_mutex_t sampler_lock = PTHREAD_MUTEX_INITIALIZER;
 static int joinable, running, stopping;
-
-#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
 
 static int64_t read_pages(void)
 {
@@ -60,10 +55,10 @@ static void *sample(void *Py_UNUSED(argument))
 {
     uint64_t before = 0, last_round = 0;
     for (uint64_t steady = 0, idle = 0; idle < PATIENCE && !LOAD(stopping);) {
-        uint64_t word = LOAD(sampled), round = word & ~PAGE_MASK, pages = before;
+        uint64_t seen = LOAD(sampled), round = seen & ~PAGE_MASK, pages = before;
         int watched = LOAD(watches) != NULL;
-        if (watched && (pages = (uint64_t)read_pages() & PAGE_MASK) > (word & PAGE_MASK))
-            __atomic_compare_exchange_n(&sampled, &word, round | pages, 0, __ATOMIC_ACQ_REL,
+        if (watched && (pages = (uint64_t)read_pages() & PAGE_MASK) > (seen & PAGE_MASK))
+            __atomic_compare_exchange_n(&sampled, &seen, round | pages, 0, __ATOMIC_ACQ_REL,
                                         __ATOMIC_RELAXED);
         int rising = pages > before + 64;
         idle = watched || round != last_round ? 0 : idle + 1;
@@ -83,12 +78,8 @@ static int start_sampler(void *Py_UNUSED(argument))
         return 0;
     if (joinable)
         pthread_join(sampler, NULL);
-    sigset_t all, mask; /* signals are the program's */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &mask);
     stopping = 0, running = 1; /* stays 1 on failure, so that it is not tried at every entry */
-    joinable = !pthread_create(&sampler, NULL, sample, NULL);
-    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    joinable = !start_own_thread(&sampler, sample);
     pthread_mutex_unlock(&sampler_lock);
     return 0;
 }
@@ -128,9 +119,9 @@ int memory_start(void)
 static int64_t next_round(void)
 {
     int64_t rss = memory_rss_bytes();
-    uint64_t word =
+    uint64_t seen =
         __atomic_exchange_n(&sampled, (LOAD(sampled) | PAGE_MASK) + 1, __ATOMIC_ACQ_REL);
-    int64_t highest = Py_MAX((int64_t)(word & PAGE_MASK) * page_bytes, rss);
+    int64_t highest = Py_MAX((int64_t)(seen & PAGE_MASK) * page_bytes, rss);
     for (struct memory_watch *watch = watches; watch; watch = watch->next)
         watch->highest = Py_MAX(watch->highest, highest);
     return rss;

@@ -1,9 +1,7 @@
 /* A growing hash map from a non-zero word to a pointer. Its user does any locking. */
-#ifndef HPCPROF_PROBE_MAP_H
-#define HPCPROF_PROBE_MAP_H
+#pragma once
 
-#include <stdint.h>
-#include <stdlib.h>
+#include "base.h"
 
 struct map {
     struct map_slot {
@@ -21,7 +19,7 @@ static inline uint32_t hash_of(uint64_t key)
 static inline struct map_slot *map_slot(const struct map *map, uint64_t key)
 {
     uint32_t i = hash_of(key) & map->mask;
-    while (__builtin_expect(map->slots[i].key != key, 0) && map->slots[i].key)
+    while (unlikely(map->slots[i].key != key) && map->slots[i].key)
         i = (i + 1) & map->mask;
     return &map->slots[i];
 }
@@ -59,5 +57,3 @@ static inline void map_clear(struct map *map, void (*release)(void *))
     free(map->slots);
     *map = (struct map){0};
 }
-
-#endif

@@ -1,11 +1,10 @@
-/* The ledger of sampled stacks: a bounded tree of times. record/collectors/stacks.py is the reading side.
+/* The ledger of sampled stacks: a bounded tree of times. wire/stack_ledger.py is the reading side.
  *
  * Only the sampling thread writes. Nodes and texts are appended and never move.
  */
-#ifndef HPCPROF_STACKS_TREE_H
-#define HPCPROF_STACKS_TREE_H
+#pragma once
 
-#include "ledger.h"
+#include "../core/ledger.h"
 
 #define MAX_NODES 6144
 #define TEXT_AREA_BYTES (1 << 18)
@@ -45,14 +44,6 @@ struct tree {
 static const struct site FOLDED_SITE = {FOLDED_TEXT, NO_TEXT, 0};
 static const struct site IMPORT_SITE = {IMPORT_TEXT, NO_TEXT, 0};
 
-static uint32_t hash_bytes(const void *data, size_t bytes)
-{
-    uint32_t hash = 2166136261u; /* FNV-1a */
-    for (size_t i = 0; i < bytes; i++)
-        hash = (hash ^ ((const uint8_t *)data)[i]) * 16777619u;
-    return hash ^ hash >> 16;
-}
-
 static int same_site(struct site a, struct site b) { return !memcmp(&a, &b, sizeof a); }
 
 static void tree_begin(struct tree *tree, struct stacks_ledger *ledger)
@@ -65,7 +56,7 @@ static void tree_begin(struct tree *tree, struct stacks_ledger *ledger)
 static uint32_t tree_text(struct tree *tree, const char *text)
 {
     size_t bytes = strlen(text) + 1;
-    uint32_t slot = hash_bytes(text, bytes) % SLOTS;
+    uint32_t slot = hash_bytes(text, bytes, 0) % SLOTS;
     for (; tree->text_slots[slot]; slot = (slot + 1) % SLOTS)
         if (!strcmp(tree->ledger->texts + tree->text_slots[slot], text))
             return tree->text_slots[slot];
@@ -84,7 +75,7 @@ static int tree_child(struct tree *tree, int parent, struct site site, uint64_t 
     struct stacks_ledger *ledger = tree->ledger;
     struct node wanted = {parent, site, {0, 0}};
     size_t key_bytes = offsetof(struct node, ns);
-    uint32_t slot = hash_bytes(&wanted, key_bytes) % SLOTS;
+    uint32_t slot = hash_bytes(&wanted, key_bytes, 0) % SLOTS;
     for (; tree->node_slots[slot]; slot = (slot + 1) % SLOTS)
         if (!memcmp(&ledger->nodes[tree->node_slots[slot] - 1], &wanted, key_bytes))
             return tree->node_slots[slot] - 1;
@@ -93,7 +84,7 @@ static int tree_child(struct tree *tree, int parent, struct site site, uint64_t 
         return -1;
     ledger->nodes[number] = wanted;
     tree->node_slots[slot] = (uint16_t)(number + 1);
-    __atomic_store_n(&ledger->n_nodes, number + 1, __ATOMIC_RELEASE);
+    PUBLISH(ledger->n_nodes, number + 1);
     return (int)number;
 }
 
@@ -133,5 +124,3 @@ static void tree_set_here(struct tree *tree, struct site site, uint64_t now_ns)
     ledger->seen_ns = now_ns;
     __atomic_add_fetch(&ledger->version, 1, __ATOMIC_SEQ_CST);
 }
-
-#endif

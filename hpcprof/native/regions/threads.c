@@ -2,7 +2,6 @@
 #include "timer.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 static uint64_t *(*probe_counter)(void);
 static const uint64_t no_probe;
@@ -56,7 +55,7 @@ static void show(struct thread *thread)
 static struct thread *claim(void)
 {
     struct thread *thread = threads;
-    while (thread && (__atomic_load_n(&thread->taken, __ATOMIC_ACQUIRE) || thread->n_waits))
+    while (thread && (LOAD(thread->taken) || thread->n_waits))
         thread = thread->next;
     if (!thread) {
         if (!(thread = calloc(1, sizeof *thread)))
@@ -116,7 +115,7 @@ void thread_unblock(struct thread *thread, uint64_t now)
 
 uint64_t thread_waited(struct thread *thread)
 {
-    uint64_t open = thread->n_waits ? blocked_until(thread, ledger_now(in_cycles)) : 0;
+    uint64_t open = thread->n_waits ? blocked_until(thread, clock_now(in_cycles)) : 0;
     return thread->mpi_seen + thread->blocked + open;
 }
 

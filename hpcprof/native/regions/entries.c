@@ -163,7 +163,7 @@ int entry_open(Timer *timer)
 
     if (unlikely(entry->measures))
         memory_begin(&entry->memory);
-    timer->last_start = entry->start = entry->shown_start = ledger_now(in_cycles);
+    timer->last_start = entry->start = entry->shown_start = clock_now(in_cycles);
     show(entry);
     if (unlikely(entry->is_wait))
         thread_block(thread, entry->start);
@@ -196,7 +196,7 @@ static void count_memory(struct entry *entry, struct totals *totals, int counted
  * a longer one, whose last part brings the time of the `earlier` ones. The caller holds `timer`. */
 int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed)
 {
-    uint64_t now = ledger_now(in_cycles);
+    uint64_t now = clock_now(in_cycles);
     const PyThreadState *state = PyThreadState_Get();
     struct thread *thread = thread_current(state);
     if (unlikely(!thread))

@@ -3,10 +3,9 @@
  * Sites and peers are appended, and each record is written by one thread alone, so counting needs
  * no atomics and the reader touches only the pages in use. Times are in the ledger's units.
  */
-#ifndef HPCPROF_PROBE_LEDGER_H
-#define HPCPROF_PROBE_LEDGER_H
+#pragma once
 
-#include "ledger.h"
+#include "../core/ledger.h"
 
 #define MAX_THREADS 1024
 #define MAX_MODULES 256
@@ -73,5 +72,3 @@ struct mpi_ledger {
 _Static_assert(offsetof(struct mpi_ledger, threads) == 1024, "see wire/mpi_ledger.py");
 _Static_assert(sizeof(struct thread_record) == 128, "see wire/mpi_ledger.py");
 _Static_assert(sizeof(struct site_record) == 512, "see wire/mpi_ledger.py");
-
-#endif

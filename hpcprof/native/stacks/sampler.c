@@ -8,12 +8,10 @@
 #include <Python.h>
 
 #include <dlfcn.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/prctl.h>
 
-#include "stacks_frames.h"
-#include "stacks_tree.h"
+#include "frames.h"
+#include "tree.h"
 
 #if FRAMES_ARE_KNOWN
 
@@ -52,11 +50,6 @@ static pthread_mutex_t lock;
 static pthread_cond_t wake;
 static int running, stopping;
 
-static int starts_with(const char *text, const char *start)
-{
-    return !strncmp(text, start, strlen(start));
-}
-
 static enum owner owner_of(const char *file)
 {
     if (starts_with(file, sampler->own_directory) || !strcmp(file, "<frozen runpy>"))
@@ -74,7 +67,8 @@ static const struct known_place *identify(struct frame frame)
     struct code_place place;
     if (!read_place(frame, &place))
         return NULL;
-    struct known_place *known = &sampler->known[hash_bytes(&place, sizeof place) % CACHED_PLACES];
+    struct known_place *known =
+        &sampler->known[hash_bytes(&place, sizeof place, 0) % CACHED_PLACES];
     if (!memcmp(&known->place, &place, sizeof place))
         return known;
     char function[MAX_TEXT_BYTES], file[MAX_TEXT_BYTES];
@@ -152,7 +146,7 @@ static void take_sample(void)
         int depth = n_frames < 0 ? -1 : make_path(n_frames, &here);
         if (depth < 0)
             continue;
-        uint64_t now_ns = ledger_monotonic_ns();
+        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
         tree_add(&sampler->tree, sampler->path, depth, waiting, now_ns - sampler->charged_ns,
                  now_ns - sampler->start_ns);
         if (here.function)
@@ -163,9 +157,9 @@ static void take_sample(void)
     }
 }
 
-/* A 400th of the run so far, from 2 to 100 ms, which keeps shares good to 2 points. Longer where
- * samples are dear: they may take 5% of a core at first, and 0.1% from 50 s on. Jittered, so as
- * not to fall in step with a loop. */
+/* The pause is a 400th of the run so far, from 2 to 100 ms, which keeps shares within 2 points. It
+ * is longer if samples cost too much: they may take 5% of a core at first, and 0.1% from 50 s on.
+ * It varies at random, so as not to fall in step with a loop. */
 static uint64_t next_pause_ns(uint64_t elapsed_ns)
 {
     double period = Py_MIN(Py_MAX(elapsed_ns / 400.0, 2e6), 100e6);
@@ -199,14 +193,13 @@ static void *keep_sampling(void *Py_UNUSED(ignored))
     uint64_t cpu_ns = 0;
     pthread_mutex_lock(&lock);
     while (!stopping) {
-        uint64_t now_ns = ledger_monotonic_ns();
+        uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
         uint64_t due_ns = now_ns + next_pause_ns(now_ns - sampler->start_ns);
-        struct timespec due = {(time_t)(due_ns / 1000000000u), (long)(due_ns % 1000000000u)}, cpu;
+        struct timespec due = {(time_t)(due_ns / 1000000000u), (long)(due_ns % 1000000000u)};
         pthread_cond_timedwait(&wake, &lock, &due);
         if (!stopping)
             take_sample();
-        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
-        uint64_t cost_ns = (uint64_t)cpu.tv_sec * 1000000000u + (uint64_t)cpu.tv_nsec - cpu_ns;
+        uint64_t cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
         cpu_ns += cost_ns;
         sampler->tree.ledger->own_cpu_ns += cost_ns;
         sampler->cost_ns += ((double)cost_ns - sampler->cost_ns) / 32;
@@ -223,12 +216,7 @@ static int start_thread(void)
     pthread_cond_init(&wake, &clock);
     pthread_mutex_init(&lock, NULL);
     stopping = 0;
-    /* It inherits this mask, so it never takes a signal that was meant for the program. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, NULL, keep_sampling, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = start_own_thread(&thread, keep_sampling);
     running = !error;
     if (running) /* by which the recorder tells it from the program's threads */
         pthread_setname_np(thread, "hpcprof-stacks");
@@ -279,7 +267,7 @@ static PyObject *start(PyObject *module, PyObject *args)
         sampler->mpi_state = find_state ? find_state(&sampler->mpi_call_offset) : NULL;
         snprintf(sampler->own_directory, MAX_TEXT_BYTES, "%s/", own_directory);
         snprintf(sampler->library_directory, MAX_TEXT_BYTES, "%s/", library_directory);
-        sampler->random = sampler->start_ns = sampler->charged_ns = ledger_monotonic_ns();
+        sampler->random = sampler->start_ns = sampler->charged_ns = clock_ns(CLOCK_MONOTONIC);
         failed = (errno = start_thread());
     }
     if (failed) {

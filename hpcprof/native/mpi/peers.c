@@ -107,7 +107,7 @@ struct group *group_of(struct thread *thread, word handle, int is_window)
     struct known_group *known = place_of_group(thread, handle);
     if (likely(is_known(known, handle)))
         return known->group;
-    uint64_t present = __atomic_load_n(&group_generation, __ATOMIC_ACQUIRE);
+    uint64_t present = LOAD(group_generation);
     if (!may_be_valid(handle, is_window))
         return NULL;
     struct group *group = handle == abi.world ? &world : handle == abi.self ? &alone : NULL;

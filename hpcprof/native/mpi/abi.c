@@ -1,8 +1,6 @@
 /* Finding the program's MPI library, and telling which ABI it has. */
 #include "probe.h"
 
-#include <stdio.h>
-
 struct abi abi;
 struct mpi_functions mpi;
 struct object mpi_library;
@@ -91,10 +89,10 @@ void *find_next(const char *name, word caller)
         dlclose(handle);
     }
     dlerror();
-    struct object probe;
-    object_at((word)&counting, &probe);
+    struct object home;
     /* After a tail call, the return address is not in the object that made the call. */
-    return found && !object_holds(&probe, (word)found) ? found : first_definition(name, NULL);
+    int is_own = object_at((word)found, &home) && object_is_own(&home);
+    return found && !is_own ? found : first_definition(name, NULL);
 }
 
 static int import_all(const struct import *imports, size_t count)

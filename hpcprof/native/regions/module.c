@@ -1,8 +1,6 @@
 /* The module hpcprof.native._timer. _timer.pyi describes its functions. */
 #include "timer.h"
 
-#include <pthread.h>
-
 static PyObject *regions, *make_region;
 
 static PyObject *clock_pair(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))

@@ -1,5 +1,5 @@
-/* Reading and writing the objects that the dynamic linker has loaded. */
-#include "probe.h"
+/* Reading the objects that the dynamic linker has loaded. */
+#include "objects.h"
 
 struct visit {
     object_visitor *visit;
@@ -81,7 +81,7 @@ void each_loaded_object(object_visitor *visit, void *context)
         state = (struct visit){visit, context, 0, 0};
         dl_iterate_phdr(count_loads, &state.loads);
         Dl_info unused;
-        dladdr(&counting, &unused); /* it takes the lock that a dlopen holds throughout */
+        dladdr(each_object, &unused); /* it takes the lock that a dlopen holds throughout */
         dl_iterate_phdr(visit_one, &state);
     } while (state.overtaken);
 }
@@ -141,12 +141,12 @@ static int note_definition(const struct object *object, void *context)
 {
     struct search *search = context;
     const ElfW(Sym) *symbol = object_symbol(object, search->name);
-    if (symbol && !object_holds(object, (word)&counting) && !search->found++)
+    if (symbol && !object_is_own(object) && !search->found++)
         search->first = (void *)(object->base + symbol->st_value);
     return 0;
 }
 
-/* In the order of loading, whatever the scope, and leaving out the probe's own. */
+/* The first in the order of loading, whatever its scope. This library's own does not count. */
 void *first_definition(const char *name, int *n_definitions)
 {
     struct search search = {name, NULL, 0};
@@ -154,31 +154,4 @@ void *first_definition(const char *name, int *n_definitions)
     if (n_definitions)
         *n_definitions = search.found;
     return search.first;
-}
-
-/* Store a word, even in a read-only page. Returns 0 where the system forbids that. */
-int object_write(const struct object *object, word *place, word value)
-{
-    word page_size = (word)sysconf(_SC_PAGESIZE), page = (word)place & -page_size;
-    int protection = 0, is_relro = 0;
-    for (int i = 0; i < object->n_segments; i++) {
-        const ElfW(Phdr) *segment = &object->segments[i];
-        word start = object->base + segment->p_vaddr, end = start + segment->p_memsz;
-        if (segment->p_type == PT_LOAD && (word)place >= start && (word)place < end)
-            protection = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
-                         (segment->p_flags & PF_X ? PROT_EXEC : 0);
-        if (segment->p_type == PT_GNU_RELRO) /* the linker rounds both ends down */
-            is_relro |= page >= (start & -page_size) && page < (end & -page_size);
-    }
-    if (!protection || (word)place % sizeof *place)
-        return 0;
-    if (is_relro)
-        protection &= ~PROT_WRITE;
-    int locked = !(protection & PROT_WRITE);
-    if (locked && mprotect((void *)page, page_size, protection | PROT_WRITE))
-        return 0;
-    __atomic_store_n(place, value, __ATOMIC_RELEASE);
-    if (locked)
-        mprotect((void *)page, page_size, protection);
-    return 1;
 }

@@ -1,5 +1,5 @@
 /* The wrappers. Each only gathers its arguments and its caller, and passes them to its kind. */
-#include "probe_count.h"
+#include "count.h"
 
 #define LIST_0(x)
 #define LIST_1(x) x(0)
@@ -22,7 +22,7 @@
 
 enum {
 #define CALL(name, arity, kind, volume, roles) CALL_##name,
-#include "probe_calls.def"
+#include "calls.def"
 #undef CALL
     N_CALLS
 };
@@ -48,14 +48,14 @@ struct route routes[N_CALLS][N_FORMS];
     WRAPPER(name, 1, arity, kind, volume, roles)                                                   \
     WRAPPER(name, 2, arity, kind, volume, roles)                                                   \
     WRAPPER(name, 3, arity, kind, volume, roles)
-#include "probe_calls.def"
+#include "calls.def"
 #undef CALL
 
 const struct call calls[N_CALLS] = {
 #define CALL(name, arity, kind, volume, roles)                                                     \
     {#name, roles, volume,                                                                         \
      {probe_##name##_0, probe_##name##_1, probe_##name##_2, probe_##name##_3}},
-#include "probe_calls.def"
+#include "calls.def"
 #undef CALL
 };
 

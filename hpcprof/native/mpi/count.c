@@ -1,5 +1,5 @@
 /* What a wrapper does, for each kind of call. */
-#include "probe_count.h"
+#include "count.h"
 
 uint64_t request_peers[COUNT_OF(request_peers)];
 

@@ -40,10 +40,7 @@ uint32_t path_find(uint32_t parent, const char *name, size_t length)
     if (parent != TOP && is_named(above, name, length))
         return parent; /* recursion stays in one row */
 
-    uint32_t hash = 2166136261u ^ parent; /* FNV-1a */
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ (unsigned char)name[i]) * 16777619u;
-    uint32_t at = (hash ^ hash >> 16) % INDEX_SIZE;
+    uint32_t at = hash_bytes(name, length, parent) % INDEX_SIZE;
     for (; path_index[at]; at = (at + 1) % INDEX_SIZE) {
         const struct label *label = &ledger->labels[path_index[at]];
         if (label->parent == parent && is_named(label, name, length))
@@ -112,14 +109,12 @@ int ledger_attach(const char *address)
         return -1;
     ledger = fresh;
     ledger_start();
-    uint64_t now = ledger_now(in_cycles);
+    uint64_t now = clock_now(in_cycles);
     threads_carry(now);
     entries_carry(old, now);
     if (old != &unshared)
         munmap(old, sizeof *old);
-    int status = ledger_hand_over(fd, address);
-    close(fd);
-    return status;
+    return ledger_hand_over(fd, address);
 }
 
 /* Also runs in a forked child, where another thread may have been anywhere: follow no pointer. */

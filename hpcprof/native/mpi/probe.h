@@ -1,70 +1,24 @@
 /* The MPI probe: one library for every MPI that it knows, built without mpi.h.
  *
- *   probe.c          the exported names: MPI_Init, attaching, and the end of MPI
- *   probe_abi.c      which MPI this is, and its constants
- *   probe_calls.c    the wrappers, made from the table in probe_calls.def
- *   probe_patch.c    sending the program's calls to the wrappers
- *   probe_elf.c      reading and writing loaded objects
- *   probe_count.c    what a wrapper does, from the steps in probe_count.h
- *   probe_bytes.c    how much a call sends
- *   probe_polls.c    the time in polls, from a sample
- *   probe_peers.c    world ranks, and what is known of requests
- *   probe_threads.c  each thread's records, made at first use
+ *   probe.c    the exported names: MPI_Init, attaching, and the end of MPI
+ *   abi.c      which MPI this is, and its constants
+ *   calls.c    the wrappers, made from the table in calls.def
+ *   routing.c  sending the program's calls to the wrappers
+ *   count.c    what a wrapper does, from the steps in count.h
+ *   bytes.c    how much a call sends
+ *   polls.c    the time in polls, from a sample
+ *   peers.c    world ranks, and what is known of requests
+ *   threads.c  each thread's records, made at first use
  */
-#ifndef HPCPROF_PROBE_H
-#define HPCPROF_PROBE_H
+#pragma once
 
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include <dlfcn.h>
-#include <link.h>
-#include <pthread.h>
-
-#include "probe_ledger.h"
-#include "probe_map.h"
-
-#define likely(x) __builtin_expect(!!(x), 1)
-#define unlikely(x) __builtin_expect(!!(x), 0)
-#define INLINE static inline __attribute__((always_inline))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#include "../core/map.h"
+#include "../core/objects.h"
+#include "layout.h"
 
 #pragma GCC visibility push(hidden)
 
-/* Every argument of a wrapped call is an integer or a pointer, which x86-64 and aarch64 pass in
- * a whole register or stack slot. Above an int, the word holds garbage. */
-typedef uintptr_t word;
-
-/* ---- probe_elf.c ---- */
-
-struct object {
-    const char *path; /* empty for the program itself */
-    word base, low, high;
-    const ElfW(Phdr) *segments;
-    int n_segments;
-    ElfW(Sym) *symbols;
-    const char *names;
-    const uint32_t *gnu_hash, *sysv_hash;
-    struct {
-        const ElfW(Rela) *first, *end;
-    } relocations[2];
-};
-
-typedef int object_visitor(const struct object *object, void *context); /* non-zero stops */
-
-int each_object(object_visitor *visit, void *context);
-void each_loaded_object(object_visitor *visit, void *context);
-int object_at(word address, struct object *found);
-ElfW(Sym) *object_symbol(const struct object *object, const char *name);
-int object_write(const struct object *object, word *place, word value);
-void *first_definition(const char *name, int *n_definitions);
-
-INLINE int object_holds(const struct object *object, word address)
-{
-    return address - object->low < object->high - object->low;
-}
-
-/* ---- probe_abi.c ---- */
+/* ---- abi.c ---- */
 
 struct abi {
     const char *name;
@@ -112,9 +66,9 @@ INLINE word handle_at(word array, int64_t i)
     return abi.wide_handles ? ((const word *)array)[i] : ((const uint32_t *)array)[i];
 }
 
-/* ---- probe_calls.c ---- */
+/* ---- calls.c ---- */
 
-/* What an argument is for. probe_calls.def explains the letters. */
+/* What an argument is for. calls.def explains the letters. */
 enum role {
     BUFFER, COUNT, COUNTS, TYPE, TYPES, IN_COUNT, IN_COUNTS, IN_TYPE, IN_TYPES,
     TO, FROM, ROOT, COMM, WINDOW, NEW_REQUEST, REQUESTS, HOW_MANY, FLAG, OP, N_ROLES
@@ -190,7 +144,7 @@ INLINE int forward(const struct route *route, const word *a)
                                  a[11], a[12]);
 }
 
-/* ---- probe_patch.c ---- */
+/* ---- routing.c ---- */
 
 enum owner { OWNER_PROGRAM, OWNER_MPI, OWNER_FORTRAN_BINDING, OWNER_BINDING };
 
@@ -199,7 +153,7 @@ void reroute_if_needed(enum owner new_caller);
 void route_init(const char *name, void *wrapper);
 enum owner owner_of(const struct object *object);
 
-/* ---- probe_peers.c ---- */
+/* ---- peers.c ---- */
 
 /* What is known of a communicator or a window. */
 struct group {
@@ -231,14 +185,14 @@ struct persistent find_persistent(word request);
 extern int world_rank, world_size;
 extern uint64_t group_generation;
 
-/* ---- probe_bytes.c ---- */
+/* ---- bytes.c ---- */
 
 #define NO_MESSAGE (-1)
 
 int64_t type_size(word type);
 int64_t bytes_sent(struct thread *thread, const struct route *route, const word *args);
 
-/* ---- probe_threads.c ---- */
+/* ---- threads.c ---- */
 
 /* A thread's private side of a site. */
 struct site {
@@ -298,8 +252,7 @@ INLINE struct known_group *place_of_group(struct thread *thread, word handle)
 
 INLINE int is_known(const struct known_group *known, word handle)
 {
-    return known->handle == handle &&
-           known->generation == __atomic_load_n(&group_generation, __ATOMIC_ACQUIRE);
+    return known->handle == handle && known->generation == LOAD(group_generation);
 }
 
 INLINE uint64_t site_key(const struct route *route, word caller)
@@ -307,7 +260,7 @@ INLINE uint64_t site_key(const struct route *route, word caller)
     return caller << 9 | (route->call + 1u); /* through a pointer, one place can make many calls */
 }
 
-/* ---- probe_count.c and probe.c: the kinds of call ---- */
+/* ---- count.c and probe.c: the kinds of call ---- */
 
 typedef int kind(const struct route *route, const word *args, word caller);
 
@@ -315,11 +268,9 @@ kind on_call, on_poll, on_prepare, on_start, on_free, on_abort, on_finalize;
 
 void record_abort(int code);
 
-/* ---- probe_polls.c ---- */
+/* ---- polls.c ---- */
 
 void start_polls(void);
 uint64_t sample_poll(struct thread *thread, struct site *site, uint64_t start, uint64_t end);
 
 #pragma GCC visibility pop
-
-#endif

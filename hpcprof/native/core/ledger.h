@@ -1,24 +1,15 @@
 /* The ledger: counters in anonymous shared memory, which the recorder reads from outside.
  *
- * The timer and the probe each keep one per process. Both start with this header, count in the
- * same clock, and reach the recorder the same way. wire/ledger.py is the reading side.
+ * Each C part keeps one per process. All start with this header, and reach the recorder in the
+ * same way. wire/ledger.py is the reading side.
  */
-#ifndef HPCPROF_LEDGER_H
-#define HPCPROF_LEDGER_H
+#pragma once
 
-#include <errno.h>
-#include <fcntl.h>
+#include "clock.h"
+
 #include <poll.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
-#include <time.h>
-#include <unistd.h>
 
 #define LEDGER_MAGIC 0x314744454c435048u /* "HPCLEDG1" */
 #define LEDGER_VERSION 1
@@ -32,45 +23,7 @@ struct ledger_header {
     uint64_t reserved[4];
 };
 
-static inline uint64_t ledger_monotonic_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
-}
-
-static inline uint64_t ledger_cycles(void)
-{
-#if defined(__x86_64__)
-    return __builtin_ia32_rdtsc();
-#elif defined(__aarch64__)
-    uint64_t value;
-    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(value));
-    return value;
-#else
-    return ledger_monotonic_ns();
-#endif
-}
-
-/* The cycle counter is steady, and the same on all cores, where the kernel itself relies on it. */
-static inline int ledger_cycles_are_sound(void)
-{
-    char name[32] = {0};
-    int fd = open("/sys/devices/system/clocksource/clocksource0/current_clocksource",
-                  O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return 0;
-    ssize_t length = read(fd, name, sizeof name - 1);
-    close(fd);
-    return length > 0 && (!strcmp(name, "tsc\n") || !strcmp(name, "arch_sys_counter\n"));
-}
-
-static inline uint64_t ledger_now(int cycles)
-{
-    return __builtin_expect(cycles, 1) ? ledger_cycles() : ledger_monotonic_ns();
-}
-
-/* A zeroed ledger, or NULL. Pages cost memory only once they are touched, by either side. */
+/* A zeroed ledger, or NULL with -1 in `fd`. A page costs memory only once a side touches it. */
 static inline void *ledger_create(enum ledger_kind kind, size_t bytes, int cycles, int *fd)
 {
     /* `ulimit -f` applies to a memfd too, and going past it is a fatal SIGXFSZ. */
@@ -113,7 +66,7 @@ static inline int ledger_connect(const char *address)
     return link;
 }
 
-/* Pass a ledger to the recorder. Never blocks; 0 on success. */
+/* Pass a ledger's descriptor to the recorder, and close it. Never blocks; 0 on success. */
 static inline int ledger_hand_over(int fd, const char *address)
 {
     union {
@@ -132,10 +85,10 @@ static inline int ledger_hand_over(int fd, const char *address)
                              .msg_controllen = sizeof control};
 
     int link = ledger_connect(address);
-    if (link < 0)
-        return -1;
-    int sent = sendmsg(link, &message, MSG_NOSIGNAL) == 1;
-    close(link);
+    int sent = link >= 0 && sendmsg(link, &message, MSG_NOSIGNAL) == 1;
+    if (link >= 0)
+        close(link);
+    close(fd);
     return sent ? 0 : -1;
 }
 
@@ -150,5 +103,3 @@ static inline void ledger_ask_for_batch(const char *address)
         poll(&done, 1, 1000);
     close(done.fd);
 }
-
-#endif

@@ -1,8 +1,6 @@
 /* Estimating the time in polls from the few that are timed. */
 #include "probe.h"
 
-#include <sys/resource.h>
-
 #define SPACING_NS 4000       /* timing one poll in this long costs under 1% */
 #define PAUSE_SPACINGS 50     /* a longer gap may mean that the thread lost its core */
 #define ALWAYS_TIMED 64       /* at each site, so that a few polls are timed exactly */
@@ -20,10 +18,10 @@ void start_polls(void)
 {
     spacing = UINT64_MAX;
     for (int attempt = 0; attempt < 3; attempt++) { /* the shortest was not interrupted */
-        uint64_t began = ledger_now(use_cycles), until = ledger_monotonic_ns() + SPACING_NS;
-        while (ledger_monotonic_ns() < until)
+        uint64_t began = clock_now(use_cycles), until = clock_ns(CLOCK_MONOTONIC) + SPACING_NS;
+        while (clock_ns(CLOCK_MONOTONIC) < until)
             continue;
-        spacing = least(spacing, ledger_now(use_cycles) - began);
+        spacing = least(spacing, clock_now(use_cycles) - began);
     }
 }
 
@@ -31,12 +29,11 @@ void start_polls(void)
  * slept meanwhile, that cannot be told, and the answer is 0. */
 static uint64_t time_without_core(struct thread *thread, uint64_t now)
 {
-    struct timespec cpu;
     struct rusage usage;
-    if (clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu) || getrusage(RUSAGE_THREAD, &usage))
+    if (getrusage(RUSAGE_THREAD, &usage))
         return 0;
-    uint64_t cpu_ns = (uint64_t)cpu.tv_sec * 1000000000u + (uint64_t)cpu.tv_nsec;
-    uint64_t off_ns = ledger_monotonic_ns() - cpu_ns;
+    uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t off_ns = clock_ns(CLOCK_MONOTONIC) - cpu_ns;
     int64_t lost_ns = usage.ru_nvcsw == thread->sleeps ? (int64_t)(off_ns - thread->off_ns) : 0;
     thread->asked_at = now;
     thread->off_ns = off_ns;

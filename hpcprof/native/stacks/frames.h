@@ -4,16 +4,14 @@
  * answers a bad address with an error instead of a fault, and what comes back is checked.
  * All that depends on CPython's version is in this file.
  */
-#ifndef HPCPROF_STACKS_FRAMES_H
-#define HPCPROF_STACKS_FRAMES_H
+#pragma once
 
 #define FRAMES_ARE_KNOWN (PY_VERSION_HEX < 0x030f0000)
 #if FRAMES_ARE_KNOWN
 
-#include <stddef.h>
-#include <sys/syscall.h>
+#include "../core/base.h"
+
 #include <sys/uio.h>
-#include <unistd.h>
 
 #define Py_BUILD_CORE
 #if PY_VERSION_HEX >= 0x030e0000
@@ -187,5 +185,4 @@ static int read_line(const struct code_place *place)
     return 0;
 }
 
-#endif
 #endif

@@ -1,36 +1,15 @@
 /* Sending the program's MPI calls to the wrappers.
  *
  * The wrappers are not exported. If they were, mpi4py would call large-count names that the library
- * lacks, and PMPI_* would hide calls from other tools. Instead, for each name that the library has:
- *
- *   - its entry in the defining object's symbol table is pointed at the wrapper, which serves
- *     whatever is bound from now on: lazy calls, libraries loaded later, and dlsym;
- *   - the GOT entries that are bound already are overwritten.
+ * lacks, and PMPI_* would hide calls from other tools. Instead, for each name that the library has,
+ * core/patch.c redirects its symbol and the slots that are already bound to it.
  *
  * A wrapper forwards to what its name meant before, so a PMPI tool still sees every call. Only the
  * outermost wrapper on a thread counts, so the tool's PMPI_X, or MPI-IO's own calls, add nothing.
  */
 #include "probe.h"
 
-#include <stdio.h>
-
-#if defined(__x86_64__)
-enum { LAZY_SLOT = R_X86_64_JUMP_SLOT, GOT_SLOT = R_X86_64_GLOB_DAT, POINTER = R_X86_64_64 };
-#elif defined(__aarch64__)
-enum { LAZY_SLOT = R_AARCH64_JUMP_SLOT, GOT_SLOT = R_AARCH64_GLOB_DAT, POINTER = R_AARCH64_ABS64 };
-#else
-#error "the MPI probe supports x86-64 and aarch64"
-#endif
-
 static int some_not_redirected;
-
-/* Gives the value for a slot that holds `target`, or 0 to leave it. An unbound slot holds 0. */
-typedef word slot_rule(const char *name, word target, const void *context);
-
-static int starts_with(const char *text, const char *prefix)
-{
-    return !strncmp(text, prefix, strlen(prefix));
-}
 
 enum owner owner_of(const struct object *object)
 {
@@ -43,30 +22,6 @@ enum owner owner_of(const struct object *object)
     if (object_symbol(object, "pmpi_init_") || object_symbol(object, "mpi_init_f08_"))
         return OWNER_FORTRAN_BINDING;
     return object_symbol(object, "PyInit_MPI") ? OWNER_BINDING : OWNER_PROGRAM;
-}
-
-static void patch_slots(const struct object *object, slot_rule *rule, const void *context)
-{
-    for (int table = 0; table < 2; table++) {
-        const ElfW(Rela) *entry = object->relocations[table].first;
-        for (; entry < object->relocations[table].end; entry++) {
-            word type = ELF64_R_TYPE(entry->r_info);
-            if ((type != LAZY_SLOT && type != GOT_SLOT && type != POINTER) || entry->r_addend)
-                continue;
-            const ElfW(Sym) *symbol = &object->symbols[ELF64_R_SYM(entry->r_info)];
-            const char *name = object->names + symbol->st_name;
-            if (strncasecmp(name + (*name == 'P'), "MPI_", 4))
-                continue;
-            word *slot = (word *)(object->base + entry->r_offset), target = *slot;
-            /* Null is a weak reference to a name that the library lacks: mpi4py tests for that. */
-            int unbound = object_holds(object, target);
-            if (!target || (unbound && (type != LAZY_SLOT || symbol->st_shndx != SHN_UNDEF)))
-                continue;
-            word value = rule(name, unbound ? 0 : target, context);
-            if (value && value != target)
-                object_write(object, slot, value);
-        }
-    }
 }
 
 /* The row for the first `length` characters of a name, or -1. Fortran's are in lower case. */
@@ -137,7 +92,7 @@ static int patch_object(const struct object *object, void *context)
 {
     enum owner owner = owner_of(object);
     if (owner != OWNER_MPI)
-        patch_slots(object, owner == OWNER_PROGRAM && abi.name ? any_rule : c_rule, context);
+        object_patch_slots(object, owner == OWNER_PROGRAM && abi.name ? any_rule : c_rule, context);
     return 0;
 }
 
@@ -155,12 +110,7 @@ static void make_route(size_t call, int form)
     *route = route_of(call, form, row->volume, row->roles);
     route->next = next;
     route->name = row->name;
-
-    struct object home;
-    ElfW(Sym) *symbol = object_at((word)next, &home) ? object_symbol(&home, name) : NULL;
-    word value = (word)row->wrappers[form] - home.base; /* the linker adds the base back */
-    route->redirected = symbol && home.base + symbol->st_value == (word)next &&
-                        object_write(&home, &symbol->st_value, value);
+    route->redirected = redirect_symbol(name, next, row->wrappers[form]);
     some_not_redirected |= !route->redirected;
 }
 
@@ -195,7 +145,7 @@ static word init_rule(const char *name, word target, const void *context)
 static int patch_init(const struct object *object, void *context)
 {
     if (owner_of(object) != OWNER_MPI)
-        patch_slots(object, init_rule, context);
+        object_patch_slots(object, init_rule, context);
     return 0;
 }
 

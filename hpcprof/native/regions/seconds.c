@@ -10,8 +10,8 @@ void clock_read_pair(uint64_t *cycles, uint64_t *ns)
     uint64_t narrowest = UINT64_MAX;
     *cycles = *ns = 0;
     for (int i = 0; i < 5; i++) {
-        uint64_t before = ledger_cycles(), now = ledger_monotonic_ns();
-        uint64_t width = ledger_cycles() - before;
+        uint64_t before = clock_cycles(), now = clock_ns(CLOCK_MONOTONIC);
+        uint64_t width = clock_cycles() - before;
         if (width < narrowest)
             narrowest = width, *cycles = before + width / 2, *ns = now;
     }
@@ -19,7 +19,7 @@ void clock_read_pair(uint64_t *cycles, uint64_t *ns)
 
 void clock_start(void)
 {
-    in_cycles = ledger_cycles_are_sound();
+    in_cycles = clock_cycles_are_sound();
     clock_read_pair(&first_cycles, &first_ns);
 }
 

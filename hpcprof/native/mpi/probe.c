@@ -1,11 +1,6 @@
 /* The probe's life: it sleeps until MPI starts, or until it is attached to an MPI that has. */
 #include "probe.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <sys/resource.h>
-
-#define EXPORT __attribute__((visibility("default")))
 #define NOTICE_BYTES offsetof(struct mpi_ledger, threads)
 
 static enum { MPI_UNSEEN, MPI_STARTING, MPI_RUNNING, MPI_OVER } state;
@@ -21,13 +16,13 @@ static int (*can_call_back)(void);
 
 static uint64_t now(void)
 {
-    return ledger_now(use_cycles);
+    return clock_now(use_cycles);
 }
 
 /* A thread may still hold pointers into the ledger, so blank pages take its place for good. */
 static void let_go_of_ledger(void)
 {
-    __atomic_store_n(&counting, NULL, __ATOMIC_RELEASE);
+    PUBLISH(counting, NULL);
     if (ledger)
         mmap(ledger, ledger_bytes, PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
@@ -43,14 +38,11 @@ static void in_forked_child(void)
 
 static void set_stage(enum stage stage)
 {
-    __atomic_store_n(&ledger->status.stage, stage, __ATOMIC_RELEASE);
+    PUBLISH(ledger->status.stage, stage);
 }
 
 static int create_ledger(size_t bytes)
 {
-    struct rlimit limit; /* it covers a memfd too, and passing it raises SIGXFSZ */
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
-        return -1;
     int fd;
     ledger = ledger_create(LEDGER_MPI, ledger_bytes = bytes, use_cycles, &fd);
     return fd;
@@ -61,7 +53,7 @@ static void open_ledger(int is_starting)
 {
     if (!*address)
         return;
-    use_cycles = ledger_cycles_are_sound();
+    use_cycles = clock_cycles_are_sound();
     int fd = abi.name ? create_ledger(sizeof *ledger) : -1, can_count = fd >= 0;
     if (!can_count && (fd = create_ledger(NOTICE_BYTES)) < 0)
         return;
@@ -75,9 +67,7 @@ static void open_ledger(int is_starting)
                  abi.name       ? "`ulimit -v` or `ulimit -f` leaves no room for the counters"
                  : *mpi_version ? "its library has neither MPICH's ABI nor Open MPI's"
                                 : "its MPI routines are serial stubs, or older than MPI 3");
-    int failed = ledger_hand_over(fd, address);
-    close(fd);
-    if (failed || !can_count)
+    if (ledger_hand_over(fd, address) || !can_count)
         let_go_of_ledger();
 }
 
@@ -98,7 +88,7 @@ static void watch_mpi(void)
         ledger->status.running_at = paused_at = now();
         main_thread = pthread_self();
         set_stage(STAGE_RUNNING);
-        __atomic_store_n(&counting, ledger, __ATOMIC_RELEASE);
+        PUBLISH(counting, ledger);
     }
 }
 
@@ -174,7 +164,7 @@ int on_finalize(const struct route *route, const word *args, word caller)
     if (state != MPI_RUNNING || is_fork)
         return forward(route, args);
     state = MPI_OVER;
-    __atomic_store_n(&counting, NULL, __ATOMIC_RELEASE);
+    PUBLISH(counting, NULL);
     if (ledger) {
         ledger->status.finalize_at = now();
         set_stage(STAGE_FINALIZE);
