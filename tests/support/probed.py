@@ -9,7 +9,8 @@ MPIS = ["mpich", "openmpi"]
 PATIENT = """
 import sys
 from hpcprof.commands import main
-from hpcprof.record import mpi_calls, supervisor
+from hpcprof.record.collectors import mpi as mpi_calls
+from hpcprof.record.launch import supervisor
 mpi_calls.LAST_PATIENCE_SEC, supervisor.LAST_BATCH_SEC = 20, 30
 sys.exit(main(sys.argv[1:]))
 """
