@@ -23,9 +23,9 @@ from pathlib import Path
 import hpcprof
 from hpcprof.commands import main as hpcprof_main
 from tests.support.jobs import run_job
+from tests.support.matrix import LAUNCHERS
 from tests.support.processes import command_line, signal_all
 from tests.support.victims import (
-    LAUNCHERS,
     Victim,
     assert_exact,
     assert_lacks_at_most_a_tick,

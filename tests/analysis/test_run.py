@@ -39,7 +39,7 @@ def test_the_job(run):
     assert run.info["command"] == JOB["command"]
     assert run.info["hosts"] == ["node0000"] * 4
     assert run.info["mpi_library"].startswith("MPICH")
-    assert run.elapsed_sec == pytest.approx(10, abs=2)
+    assert run.elapsed_sec == pytest.approx(10)
 
 
 def test_operations_and_their_tree(run):

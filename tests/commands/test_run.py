@@ -11,6 +11,8 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import PYTHON, program, run_job, start_job
+from tests.support.matrix import slow
+from tests.support.victims import load_if_there
 
 MIB = 1 << 20
 HEAVY = {"numpy", "h5py", "numba", "pandas", "blosc", "mpi4py"}
@@ -24,13 +26,13 @@ def place(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("pythonpath", [None, "site"])
+@pytest.mark.parametrize("pythonpath", [slow(None), "site"])
 @pytest.mark.parametrize(
     ("ours", "plain"),
     [
         (["looks_around.py"], [PYTHON, "looks_around.py"]),
         (["-m", "looks_around"], [PYTHON, "-m", "looks_around"]),
-        (["python", "-u", "looks_around.py"], ["python", "-u", "looks_around.py"]),
+        slow(["python", "-u", "looks_around.py"], ["python", "-u", "looks_around.py"]),
     ],
 )
 def test_a_python_program_sees_what_it_would_without(place, ours, plain, pythonpath):
@@ -64,7 +66,7 @@ def test_a_binary_gets_the_same_environment_and_signal_state(tmp_path):
     [
         ("exit 0", 0, "complete", "sh finished in"),
         ("exit 7", 7, "failed", "sh exited with status 7 after"),
-        ("kill -SEGV $$", -signal.SIGSEGV, "failed", "sh died of SIGSEGV after"),
+        slow("kill -SEGV $$", -signal.SIGSEGV, "failed", "sh died of SIGSEGV after"),
         ("kill -KILL $$", -signal.SIGKILL, "killed", "sh died of SIGKILL after"),
     ],
 )
@@ -81,7 +83,7 @@ def test_it_ends_as_the_program_did_and_says_so(tmp_path, code, status, state, s
 
 @pytest.mark.parametrize(
     ("status", "said"),
-    [(0, "sh on 3 ranks finished in"), (4, "sh, rank 1 of 3, exited with status 4")],
+    [slow(0, "sh on 3 ranks finished in"), (4, "sh, rank 1 of 3, exited with status 4")],
 )
 def test_the_closing_line_speaks_for_all_ranks(status, said):
     big = "python -c 'import sys; b\"x\" * (len(sys.argv) << 27)'"
@@ -95,9 +97,17 @@ def test_the_closing_line_speaks_for_all_ranks(status, said):
 @pytest.fixture(scope="module")
 def forked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("forked")
-    script = [PYTHON, "-I", program("forked_memory.py"), folder]
-    run_job(["hpcprof", "run", "--interval", "0.1", "-o", folder / "run", *script], check=True)
-    return hpcprof.load(folder / "run")
+    out, script = folder / "run", [PYTHON, "-I", program("forked_memory.py"), folder]
+
+    def a_tick_saw_all_children():
+        run = load_if_there(out)
+        return run and (run.resources.write_bytes >= 30 * MIB).any()
+
+    with start_job(["hpcprof", "run", "--interval", "0.1", "-o", out, *script]) as job:
+        job.wait_until(a_tick_saw_all_children, poll_sec=0.3)
+        (folder / "go").touch()
+        assert job.wait() == 0, job
+    return hpcprof.load(out)
 
 
 def test_pages_shared_across_the_process_tree_count_once(forked):
@@ -109,7 +119,7 @@ def test_cpu_and_io_cover_the_process_tree(forked):
     last = forked.resources.iloc[-1]
     assert 0.6 <= last.cpu_sec < 3
     assert 30 * MIB <= last.write_bytes < 31 * MIB
-    assert len(forked.resources) > 5
+    assert forked.resources.cpu_sec.is_monotonic_increasing
 
 
 def test_a_peak_between_two_ticks_is_kept(tmp_path):

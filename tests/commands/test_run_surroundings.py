@@ -51,7 +51,7 @@ def test_a_long_command_line_is_shortened_and_a_tilde_is_home(tmp_path):
 def test_a_pipeline_sees_the_program_close_its_ends(tmp_path):
     waits = "exec <&- >&-; until [ -e before -a -e after ]; do sleep 0.05; done"
     line = '(yes; touch before) | "$@" | (cat; touch after)'
-    run_job(["sh", "-c", line, "sh", *RUN, "sh", "-c", waits], cwd=tmp_path, timeout=30, check=True)
+    run_job(["sh", "-c", line, "sh", *RUN, "sh", "-c", waits], cwd=tmp_path, check=True)
 
 
 def test_files_opened_after_closing_all_descriptors_stay_the_programs(tmp_path):
@@ -116,7 +116,7 @@ def test_every_stopping_signal_brings_a_batch(tmp_path):
             signal.sigwait([signal.SIGTERM])
     """
     command = [*RUN, "--interval", "3600", write(tmp_path / "job.py", body)]
-    with start_job(command, cwd=tmp_path, timeout=30) as job:
+    with start_job(command, cwd=tmp_path) as job:
         for n in (1, 2):
             job.wait_until(lambda n=n: len(job.stdout) == n)
             job.send_signal(signal.SIGTERM)

@@ -3,17 +3,26 @@
 import pytest
 
 import hpcprof
-from tests.support.jobs import program, run_job
-from tests.support.victims import counted
+from tests.support.jobs import program, start_job
+from tests.support.victims import counted, load_if_there
 
-pytestmark = pytest.mark.xdist_group("children")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("children") / "run"
     command = ["hpcprof", "run", "--quiet", "-o", out, "--interval", "0.2", program("family.py")]
-    job = run_job(command, launcher="mpiexec", ranks=2, check=True)
+    gate = tmp_path_factory.mktemp("gate") / "go"
+
+    def memory_was_sampled():
+        run = load_if_there(out)
+        return run and (run.memory["peak_bytes"] > 300 << 20).sum() == 2
+
+    with start_job([*command, gate], launcher="mpiexec", ranks=2) as job:
+        job.wait_until(memory_was_sampled, poll_sec=0.5)
+        gate.touch()
+        assert job.wait() == 0, job
     assert "hpcprof" not in job.stderr
     assert [path.name for path in out.parent.iterdir()] == ["run"]
     return hpcprof.load(out)
@@ -35,4 +44,4 @@ def test_no_child_writes_to_its_parents_records(run):
 
 def test_their_cpu_and_memory_are_the_ranks(run):
     assert (run.ranks["cpu_sec"] >= 3 * 0.3).all()
-    assert run.memory["peak_bytes"].between(200 << 20, 450 << 20).all(), run.memory
+    assert run.memory["peak_bytes"].between(300 << 20, 450 << 20).all(), run.memory

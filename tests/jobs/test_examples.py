@@ -11,9 +11,7 @@ from tests.support.requires import requires
 from tests.support.sbatch import submit
 from tests.support.victims import calls, counted, warnings_in
 
-# These compute and import PyTorch, so a crowded machine slows them far more than sleeping jobs.
-PATIENCE_SEC = 280
-pytestmark = pytest.mark.timeout(PATIENCE_SEC + 20)
+pytestmark = pytest.mark.slow
 SMALL_DDP = ["--epochs", "3", "--samples", "1024", "--batch-size", "32"]
 
 
@@ -46,7 +44,7 @@ def test_ddp_under_torchrun(checkout):
     requires("torch")
     torchrun = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command = [*torchrun, "-m", "hpcprof", "run", "-o", "run", "examples/ddp_train.py", *SMALL_DDP]
-    job = run_job(command, cwd=checkout, timeout=PATIENCE_SEC, check=True)
+    job = run_job(command, cwd=checkout, check=True)
     assert (warnings_in(job.stderr), job.leftovers) == ([], [])
     run = assert_trained(checkout / "run", 2, 1024)
     assert (run.info["launcher"], run.gather) == ("torchrun", "journal")
@@ -56,7 +54,7 @@ def test_ddp_under_torchrun(checkout):
 
 def test_the_mpi4py_script(checkout):
     with submit(["sbatch", "jobscripts/mpi4py.sbatch", "small.yaml"], checkout) as job:
-        assert job.wait(PATIENCE_SEC) == ["COMPLETED"], job
+        assert job.wait() == ["COMPLETED"], job
         assert "allreduce" in job.output, "the report follows the job's own output"
     (directory,) = checkout.glob("results/*")
     run = assert_trained(directory, 4, 16384)
@@ -67,7 +65,7 @@ def test_the_mpi4py_script(checkout):
 def test_the_native_script(checkout):
     requires("lmp")
     with submit(["sbatch", "jobscripts/native.sbatch"], checkout, mpi="openmpi") as job:
-        assert job.wait(PATIENCE_SEC) == ["COMPLETED"], job
+        assert job.wait() == ["COMPLETED"], job
         assert "on 4 procs for 500 steps" in job.output
         assert "MPI_Send" in job.output
     (directory,) = checkout.glob("results/lmp-*")
@@ -80,7 +78,7 @@ def test_the_torchrun_script(checkout, slurm):
     requires("torch")
     command = ["sbatch", "jobscripts/torchrun.sbatch", *SMALL_DDP]
     with submit(command, checkout, env={"RANKS_PER_NODE": 1}) as job:
-        assert job.wait(PATIENCE_SEC) == ["COMPLETED"], job
+        assert job.wait() == ["COMPLETED"], job
     (directory,) = checkout.glob("results/*")
     run = assert_trained(directory, 2, 1024)
     assert run.info["launcher"] == "torchrun"
@@ -90,7 +88,7 @@ def test_the_torchrun_script(checkout, slurm):
 
 def test_the_sweep(checkout):
     with submit(["jobscripts/sweep.sh", "small.yaml"], checkout) as job:
-        assert job.wait(PATIENCE_SEC) == ["COMPLETED"] * 4, job
+        assert job.wait() == ["COMPLETED"] * 4, job
     (path,) = checkout.glob("results/sweep-*/rates.tsv")
     table = pd.read_csv(path, sep="\t")
     assert list(table["ranks"]) == [1, 2, 4]

@@ -6,7 +6,8 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import program, run_job
-from tests.support.victims import LAUNCHERS, Victim, assert_exact, counted, load_if_there
+from tests.support.matrix import each_launcher
+from tests.support.victims import Victim, assert_exact, counted
 
 PATIENCE = {"hang_sec": 1.5}
 
@@ -18,11 +19,11 @@ def line_of(words):
 
 
 def wait_for_hang(job, victim):
-    job.wait_until(lambda: victim.has_stepped(victim.steps) and load_if_there(victim.out))
+    job.wait_until(victim.is_recorded)
     return job.wait_until(lambda: hpcprof.load(victim.out, PATIENCE).hang, poll_sec=0.4)
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@each_launcher(quick="mpiexec")
 def test_a_deadlock_is_named_while_live_and_after_the_kill(launcher, tmp_path):
     victim = Victim(tmp_path / "profiled", "deadlock", steps=10)
     twin = Victim(tmp_path / "bare", "deadlock", steps=10, profiled=False)
@@ -43,6 +44,7 @@ def test_a_deadlock_is_named_while_live_and_after_the_kill(launcher, tmp_path):
     assert places == [["main/step", "MPI_Allreduce", -1], ["main/fault", "MPI_Recv", 0]]
 
 
+@pytest.mark.slow
 def test_the_report_blames_the_idle_rank_and_shows_the_others_once(tmp_path):
     victim = Victim(tmp_path, "sleep", ranks=4, steps=10)
     with victim.start("mpiexec") as job:
@@ -58,6 +60,7 @@ def test_the_report_blames_the_idle_rank_and_shows_the_others_once(tmp_path):
     assert line_of("as on a lock") in words
 
 
+@pytest.mark.slow
 def test_a_rank_that_left_early_is_found_in_mpi_finalize(tmp_path):
     victim = Victim(tmp_path, "exit", steps=10)
     with victim.start("mpiexec") as job:
@@ -67,6 +70,7 @@ def test_a_rank_that_left_early_is_found_in_mpi_finalize(tmp_path):
     assert "rank 1 waits in MPI_Finalize" in hang.message
 
 
+@pytest.mark.slow
 def test_a_long_computation_is_no_hang(tmp_path):
     victim = Victim(tmp_path, "compute", steps=10)
 
@@ -76,7 +80,7 @@ def test_a_long_computation_is_no_hang(tmp_path):
         return (run.positions["call_sec"] > 2 * PATIENCE["hang_sec"]).any()
 
     with victim.start("mpiexec") as job:
-        job.wait_until(lambda: victim.has_stepped(10) and load_if_there(victim.out))
+        job.wait_until(victim.is_recorded)
         job.wait_until(has_waited_long, poll_sec=0.5)
         victim.stop()
         assert job.wait() == 0

@@ -6,53 +6,57 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import run_job
+from tests.support.matrix import each_launcher, slow
 from tests.support.processes import signal_all
 from tests.support.victims import (
-    LAUNCHERS,
     Victim,
     assert_exact,
-    assert_lacks_at_most_a_tick,
+    assert_keeps_what_was_recorded,
     counted,
     warnings_in,
     writers,
 )
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.parametrize("launcher", LAUNCHERS)
 
-
+@each_launcher(quick="srun")
 def test_everything_at_once(launcher, tmp_path):
-    victim = Victim(tmp_path, "outside")
+    victim = Victim(tmp_path, "outside", steps=20)
     with victim.start(launcher) as job:
-        job.wait_until(victim.has_stepped)
+        job.wait_until(victim.is_recorded)
         assert hpcprof.load(victim.out).state == "running"
         job.kill()
     run = hpcprof.load(victim.out)
     assert (run.state, run.end_reason) == ("killed", "unknown")
-    assert_lacks_at_most_a_tick(run, victim)
+    assert_keeps_what_was_recorded(run, victim)
     main = run.operations.query("operation == 'main'")
     assert list(main["counts"]) == [1, 1]
-    assert (main["time_sec"] > 0.5).all(), "a region that was still open counts to the last tick"
+    steps_sec = run.operations.query("operation == 'step'").groupby("rank")["time_sec"].sum()
+    assert (main["time_sec"] > steps_sec.to_numpy()).all(), (
+        "an open region counts up to the last tick"
+    )
 
 
-@pytest.mark.parametrize("rank", [0, 1])
+@each_launcher(quick="mpiexec")
+@pytest.mark.parametrize("rank", [slow(0), 1])
 def test_one_rank(launcher, rank, tmp_path):
     """The program alone is killed, as the kernel does to the largest process."""
-    victim = Victim(tmp_path / "profiled", "outside")
+    victim = Victim(tmp_path / "profiled", "outside", steps=10)
     twin = Victim(tmp_path / "bare", "outside", profiled=False)
     with victim.start(launcher) as job, twin.start(launcher) as bare:
-        job.wait_until(lambda: victim.has_stepped() and twin.has_stepped())
+        job.wait_until(lambda: twin.has_stepped(10) and victim.is_recorded())
         victim.process(rank).kill()
         twin.process(rank).kill()
         assert job.wait() == bare.wait() != 0, f"{job}\n{bare}"
         wait_until(lambda: not job.processes(), what="the last of the job's processes to go")
     run = hpcprof.load(victim.out)
     assert (run.state, run.end_reason) == ("killed", "signal")
-    assert_lacks_at_most_a_tick(run, victim)
+    assert_keeps_what_was_recorded(run, victim)
     # Its recorder outlived it and read the ledger. The kill can fall just before a step's entry.
     assert len(victim.step_times(rank)) - counted(run, rank) <= 1
 
 
+@each_launcher()
 def test_the_writer(launcher, tmp_path):
     victim = Victim(tmp_path, "outside")
     with victim.start(launcher) as job:

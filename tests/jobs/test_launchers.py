@@ -1,21 +1,25 @@
 """Every way of starting ranks gives one run, with each rank in its place."""
 
+from datetime import datetime
+
 import pytest
 
 import hpcprof
 from tests.support.jobs import MPI_OF, PYTHON, launch_line, program, run_job, start_job
 from tests.support.marks import assert_whole, line, marks
+from tests.support.matrix import each_launcher, slow
+from tests.support.planted import finding
 from tests.support.sbatch import submit
-from tests.support.victims import LAUNCHERS, counted, warnings_in
+from tests.support.victims import counted, load_if_there, warnings_in
 
 
 @pytest.mark.parametrize(
     ("launcher", "mpi", "name"),
     [
-        ("mpiexec", "mpich", "hydra"),
+        slow("mpiexec", "mpich", "hydra"),
         ("mpirun", "openmpi", "mpirun"),
-        ("srun", "mpich", "srun"),
-        ("srun", "openmpi", "srun"),
+        slow("srun", "mpich", "srun"),
+        slow("srun", "openmpi", "srun"),
     ],
 )
 def test_outside_a_batch_job(launcher, mpi, name, tmp_path):
@@ -27,11 +31,15 @@ def test_outside_a_batch_job(launcher, mpi, name, tmp_path):
     assert (run.info["job"] is None) == (launcher != "srun")
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@each_launcher(quick="srun")
 def test_inside_a_batch_job(launcher, slurm, tmp_path):
-    script = line(*launch_line(launcher, 4), *marks("run", 7, "--mpi"))
+    script = line(*launch_line(launcher, 4), *marks("run", 7, "--mpi", "--until", "go"))
     options = ["--nodes=2", "--ntasks-per-node=2", "--mem=900M", "--time=7", "--job-name=marks"]
     with submit(["sbatch", *options, "--wrap", script], tmp_path, mpi=MPI_OF[launcher]) as job:
+        # Rank 0 asks Slurm for the time limit, and does not hold up the job for the answer.
+        job.wait_until(lambda: (run := load_if_there(tmp_path / "run")) and run.info["time_limit"])
+        due = datetime.fromisoformat(job.records()[0]["EndTime"])
+        (tmp_path / "go").touch()
         assert job.wait() == ["COMPLETED"], job
         assert job.output == "marked\n" * 4
         job_id = job.id
@@ -41,11 +49,11 @@ def test_inside_a_batch_job(launcher, slurm, tmp_path):
         assert run.info["hosts"] == ["node1", "node1", "node2", "node2"]
     assert list(run.memory["limit_bytes"]) == [900 << 20] * 4
     assert run.info["time_limit"]["limit_sec"] == 7 * 60
-    left_sec = run.info["time_limit"]["end_unix_sec"] - run.info["start"].timestamp()
-    assert 6 * 60 < left_sec <= 7 * 60
+    assert run.info["time_limit"]["end_unix_sec"] == due.timestamp()
     assert run.ranks["cpus"].str.fullmatch(r"[0-9,-]+").all()
 
 
+@pytest.mark.slow
 def test_mpi4py_futures(tmp_path):
     command = ["hpcprof", "run", "-o", tmp_path / "run", "-m", "mpi4py.futures"]
     job = run_job([*command, program("futures_pool.py")], launcher="mpiexec", ranks=3, check=True)
@@ -55,6 +63,7 @@ def test_mpi4py_futures(tmp_path):
     assert (counted(run, 0, "task"), counted(run, 1, "task") + counted(run, 2, "task")) == (0, 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "late"), [("mpiexec", 0), ("srun", 1)])
 def test_ranks_that_end_far_apart(launcher, late, tmp_path):
     """The early rank is gone, recorder, writer and all, before the late one may end."""
@@ -69,6 +78,7 @@ def test_ranks_that_end_far_apart(launcher, late, tmp_path):
     assert_whole(out, [5, 5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["mpiexec", "mpirun"])
 def test_two_programs_in_one_launch(launcher, tmp_path):
     out = tmp_path / "run"
@@ -77,7 +87,7 @@ def test_two_programs_in_one_launch(launcher, tmp_path):
     assert_whole(out, [3, 4, 4])
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@each_launcher()
 def test_only_some_programs_of_a_launch_are_wrapped(launcher, tmp_path):
     """The gather's collective would hang the job, so it must be left out unasked."""
     wrapped, bare = marks(tmp_path / "run", 3, "--mpi"), [PYTHON, program("marks.py"), 4, "--mpi"]
@@ -94,6 +104,7 @@ def test_only_some_programs_of_a_launch_are_wrapped(launcher, tmp_path):
     assert counted(run, 0, "mark") == 3
 
 
+@pytest.mark.slow
 def test_a_heterogeneous_job(tmp_path):
     step = line("srun", "--mpi=pmi2", *marks("run", 3, "--mpi"), ":", *marks("run", 4, "--mpi"))
     script = tmp_path / "job.sh"
@@ -109,7 +120,7 @@ def test_a_heterogeneous_job(tmp_path):
 
 @pytest.mark.parametrize(
     ("launcher", "options", "mpi", "fix"),
-    [("srun", ["--mpi=none"], "mpich", "--mpi=pmi2"), ("mpiexec", [], "openmpi", "mpirun")],
+    [slow("srun", ["--mpi=none"], "mpich", "--mpi=pmi2"), ("mpiexec", [], "openmpi", "mpirun")],
 )
 def test_a_launcher_that_does_not_match_the_mpi(launcher, options, mpi, fix, tmp_path):
     command = marks(tmp_path / "run", 3, "--mpi")
@@ -117,4 +128,5 @@ def test_a_launcher_that_does_not_match_the_mpi(launcher, options, mpi, fix, tmp
     (warning,) = warnings_in(job.stderr)
     assert fix in warning
     run = assert_whole(tmp_path / "run", [3, 3])
-    assert fix in run.fact("launcher_mismatch")
+    found = finding(run, "launcher-mismatch")
+    assert (found.ranks, fix in found.advice) == ((0, 1), True)

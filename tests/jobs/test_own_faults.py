@@ -29,7 +29,7 @@ def assert_unharmed(job, warnings):
     assert job.stdout == "finished\n"
     assert len(warnings_in(job.stderr)) in warnings, job
     assert job.stderr.splitlines() == warnings_in(job.stderr)
-    wait_until(lambda: not job.processes(), 20, what="the last of the job's processes to go")
+    wait_until(lambda: not job.processes(), what="the last of the job's processes to go")
 
 
 def is_writing(victim):
@@ -60,6 +60,7 @@ def faulty(tmp_path):
     assert witness.exists(), "the fault never happened"
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_full_from_the_start(tmp_path):
     victim = Victim(tmp_path, "none", steps=20)
     with start_on_small_disk(victim, 'cat /dev/zero 2>/dev/null >"$0/ballast"') as job:
@@ -89,6 +90,7 @@ def test_a_disk_that_fills_and_is_cleared(tmp_path):
     assert_exact(hpcprof.load(copy), victim)
 
 
+@pytest.mark.slow
 def test_an_unwritable_directory(tmp_path):
     victim = Victim(tmp_path, "none", steps=10)
     victim.out.mkdir(mode=0o555)
@@ -99,6 +101,7 @@ def test_an_unwritable_directory(tmp_path):
     assert not list(victim.out.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [errno.ENOLCK, 524], ids=["NFS", "Cray DVS"])
 def test_refused_locks(tmp_path, faulty, refusal):
     victim = Victim(tmp_path, "outside")
@@ -112,6 +115,7 @@ def test_refused_locks(tmp_path, faulty, refusal):
     assert_exact(hpcprof.load(victim.out), victim)
 
 
+@pytest.mark.slow
 def test_a_stalled_writer(tmp_path):
     victim = Victim(tmp_path, "outside")
     with victim.start("mpiexec") as job:
@@ -124,6 +128,7 @@ def test_a_stalled_writer(tmp_path):
     assert_exact(hpcprof.load(victim.out), victim)
 
 
+@pytest.mark.slow
 def test_a_file_system_that_stalls_for_a_while(tmp_path, faulty):
     victim, gate = Victim(tmp_path, "outside"), tmp_path / "gate"
     with victim.start("mpiexec", env=faulty | {"FAULTY_STALL": gate}) as job:
@@ -137,6 +142,7 @@ def test_a_file_system_that_stalls_for_a_while(tmp_path, faulty):
     assert_exact(hpcprof.load(victim.out), victim)
 
 
+@pytest.mark.slow
 def test_a_file_system_that_never_comes_back(tmp_path, faulty):
     victim, gate = Victim(tmp_path, "outside"), tmp_path / "gate"
     with victim.start("mpiexec", env=faulty | {"FAULTY_STALL": gate}) as job:
@@ -144,11 +150,11 @@ def test_a_file_system_that_never_comes_back(tmp_path, faulty):
         gate.touch()
         job.wait_until((tmp_path / "witness").exists)
         victim.stop()
-        job.wait(40)
         assert_unharmed(job, warnings=[1])
     assert 0 < counted(hpcprof.load(victim.out), 1) <= len(victim.step_times(1))
 
 
+@pytest.mark.slow
 def test_a_file_system_that_never_answers(tmp_path, faulty):
     victim, gate = Victim(tmp_path, "none", steps=10), tmp_path / "gate"
     gate.touch()
@@ -156,6 +162,7 @@ def test_a_file_system_that_never_answers(tmp_path, faulty):
         assert_unharmed(job, warnings=[1])
 
 
+@pytest.mark.slow
 def test_a_torn_journal(tmp_path):
     victim = Victim(tmp_path, "outside")
     with victim.start("mpiexec", env={"HPCPROF_GATHER": "journal"}) as job:
@@ -176,7 +183,8 @@ def test_an_error_in_a_sampler(tmp_path):
     """Reading /proc breaks, as it can on a kernel that lays a file out in another way."""
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text(
-        "from hpcprof.record import process_tree\nprocess_tree._cpu_times = lambda _: 1 / 0\n"
+        "from hpcprof.record.recorder.process_tree import ProcessTree\n"
+        "ProcessTree.sample = lambda *_: 1 / 0\n"
     )
     victim = Victim(tmp_path, "none", steps=10)
     with victim.start("mpiexec", env={"PYTHONPATH": tmp_path / "site"}) as job:

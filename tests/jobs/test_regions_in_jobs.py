@@ -20,7 +20,7 @@ def test_timing_loads_nothing_heavy():
     code = (
         "import hpcprof, sys\n"
         "with hpcprof.phase('train'), hpcprof.Monitor('x', measuremem=True)('child'): pass\n"
-        "import hpcprof.record.regions, hpcprof.record.phases, hpcprof.record.tasks\n"
+        "from hpcprof.record.collectors import phases, regions, tasks\n"
         "print({'numpy', 'h5py', 'inspect', 'zipfile', 'logging'} & set(sys.modules))"
     )
     assert run_job([PYTHON, "-c", code], check=True).stdout == "set()\n"
@@ -66,12 +66,12 @@ def waits(tmp_path_factory):
 
 def test_regions_know_their_time_in_mpi(waits):
     step, plain, marked = (waits.loc[path] for path in ("step", "step/plain", "step/marked"))
-    assert 0.15 <= plain["wait_sec"] <= plain["time_sec"]
+    assert 0.299 <= plain["wait_sec"] <= plain["time_sec"]
     assert marked["wait_sec"] == pytest.approx(marked["time_sec"])
     assert step["wait_sec"] == pytest.approx(plain["wait_sec"] + marked["wait_sec"], rel=1e-3)
     assert step["work_sec"] >= 0.099
 
 
 def test_so_does_one_that_was_never_left(waits):
-    assert waits.loc["open", "wait_sec"] >= 0.15
+    assert waits.loc["open", "wait_sec"] >= 0.299
     assert waits.loc["open", "work_sec"] >= 0.099

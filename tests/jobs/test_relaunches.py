@@ -5,15 +5,16 @@ import pytest
 import hpcprof
 from tests.support.jobs import launch_line, run_job, start_job
 from tests.support.marks import assert_whole, line, marks
+from tests.support.matrix import each_launcher
 from tests.support.sbatch import submit
-from tests.support.victims import LAUNCHERS, counted, load_if_there
+from tests.support.victims import counted, load_if_there
 
 
 def runs_by_count(parent):
     return {counted(hpcprof.load(path), 0, "mark"): path for path in parent.glob("run*")}
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@each_launcher(quick="mpiexec")
 def test_two_launches_in_a_row(launcher, tmp_path):
     out = tmp_path / "run"
     run_job(marks(out, 3), launcher=launcher, ranks=2, check=True)
@@ -26,7 +27,7 @@ def test_two_launches_in_a_row(launcher, tmp_path):
     assert_whole(sibling, [4, 4])
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
+@each_launcher()
 def test_two_launches_at_once(launcher, tmp_path):
     out, gate = tmp_path / "run", tmp_path / "gate"
     with (
@@ -41,6 +42,7 @@ def test_two_launches_at_once(launcher, tmp_path):
         assert_whole(runs_by_count(tmp_path)[count], [count, count])
 
 
+@pytest.mark.slow
 def test_a_requeue(slurm, tmp_path):
     """The job id and the step id are the same both times."""
     srun = launch_line("srun", 2)
@@ -63,6 +65,7 @@ def test_a_requeue(slurm, tmp_path):
     assert int(assert_whole(sibling, [4, 4]).info["job"]["restart_count"]) == 1
 
 
+@pytest.mark.slow
 def test_a_job_array_into_one_directory(tmp_path):
     script = f"srun {line(*marks('run', 0)[:-1])} $SLURM_ARRAY_TASK_ID"
     with submit(["sbatch", "--array=3-5", "--ntasks=2", "--wrap", script], tmp_path) as job:

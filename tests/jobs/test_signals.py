@@ -6,6 +6,7 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import PYTHON, program, start_job
+from tests.support.matrix import slow
 from tests.support.victims import Victim, counted
 
 
@@ -24,11 +25,11 @@ def signals_received(command, directory, launcher, send):
     ("launcher", "name"),
     [
         (None, "SIGTERM"),  # to the recorder alone, as Slurm does where it has cgroups
-        (None, "SIGUSR1"),
+        slow(None, "SIGUSR1"),
         ("mpiexec", "SIGTERM"),
-        ("mpiexec", "SIGINT"),
-        ("mpirun", "SIGTERM"),
-        ("mpirun", "SIGUSR1"),
+        slow("mpiexec", "SIGINT"),
+        slow("mpirun", "SIGTERM"),
+        slow("mpirun", "SIGUSR1"),
     ],
 )
 def test_a_signal_to_the_launcher(launcher, name, tmp_path):
@@ -41,6 +42,7 @@ def test_a_signal_to_the_launcher(launcher, name, tmp_path):
     assert received == [[name]] * len(received)
 
 
+@pytest.mark.slow
 def test_slurms_warning_signal(slurm, tmp_path):
     def warn(job):
         slurm.command("scancel", "--signal=USR1", f"{job.slurm_id}.0")
@@ -52,12 +54,14 @@ def test_slurms_warning_signal(slurm, tmp_path):
 
 
 def test_sigterm_brings_a_batch_at_once(tmp_path):
-    """The next tick is a minute away, the program ignores TERM, and KILL follows."""
-    victim = Victim(tmp_path, "stubborn", ranks=1, interval_sec=60)
+    """The next tick is an hour away, the program ignores TERM, and KILL follows."""
+    victim = Victim(tmp_path, "stubborn", ranks=1, interval_sec=3600)
     with start_job(victim.command()) as job:
-        job.wait_until(lambda: victim.has_stepped(20))
-        assert counted(hpcprof.load(victim.out), 0) < 19
+        job.wait_until(lambda: victim.has_stepped(1) and (victim.out / "profile.h5").exists())
+        steps = len(victim.step_times(0)) + 10
+        job.wait_until(lambda: victim.has_stepped(steps + 1))
+        assert counted(hpcprof.load(victim.out), 0) < steps
         job.send_signal(signal.SIGTERM)
-        job.wait_until(lambda: counted(hpcprof.load(victim.out), 0) >= 19, 20, poll_sec=0.2)
+        job.wait_until(lambda: victim.is_recorded(steps), poll_sec=0.2)
         job.kill()
     assert hpcprof.load(victim.out).state == "killed"

@@ -1,4 +1,7 @@
-"""A rank that starts children in every way while a thread of its own keeps hpcprof busy."""
+"""A rank that starts children in every way while a thread of its own keeps hpcprof busy.
+
+Three of them hold memory until the file that the argument names exists.
+"""
 
 import multiprocessing
 import os
@@ -22,7 +25,8 @@ def work():
     held = b"x" * HOLD_BYTES
     while time.process_time() < BURN_SEC:
         pass
-    time.sleep(0.8)  # memory is sampled
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.05)
     del held
 
 

@@ -1,4 +1,7 @@
-"""Holds 200 MiB that three forked children share, while each of them burns CPU and writes."""
+"""Holds 200 MiB that three forked children share, while each of them burns CPU and writes.
+
+They write into the directory that the argument names, and end once it holds a file "go".
+"""
 
 import os
 import sys
@@ -11,7 +14,8 @@ for child in range(3):
             file.write(memoryview(block)[: 10 << 20])
         while time.process_time() < 0.2:
             pass
-        time.sleep(1)
+        while not os.path.exists(os.path.join(sys.argv[1], "go")):
+            time.sleep(0.05)
         os._exit(0)
 for _ in range(3):
     os.wait()

@@ -1,6 +1,9 @@
-"""Holds the GIL for 10 s in one call."""
+"""Holds the GIL in one call, until the test unlocks the file that the argument names."""
 
 import ctypes
+import fcntl
+import os
+import sys
 
 from mpi4py import MPI
 
@@ -8,4 +11,4 @@ import hpcprof
 
 MPI.COMM_WORLD.Barrier()
 with hpcprof.region("held"):
-    ctypes.PyDLL(None).sleep(10)
+    ctypes.PyDLL(None).flock(os.open(sys.argv[1], os.O_RDONLY), fcntl.LOCK_SH)

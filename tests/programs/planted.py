@@ -102,13 +102,6 @@ def mpi_io():
     file.Close()
 
 
-def slow_node():
-    comm = world()
-    for _ in steps(0.15):
-        solve(0.15 if os.environ["SLURMD_NODENAME"] == "node2" else 0.05)
-        comm.Barrier()
-
-
 def imbalance():
     comm = world()
     for _ in steps(0.16):
@@ -198,8 +191,12 @@ def hang():
     comm.Barrier()
 
 
-def hello():
-    world().Barrier()
+def late_rank():
+    comm = world()
+    comm.Barrier()
+    if comm.rank == 1:
+        solve(SECONDS)
+    comm.Barrier()
 
 
 def balanced():

@@ -1,9 +1,9 @@
 """Steps until something happens to it: victim.py FAULT DIRECTORY [STEPS].
 
 Before each step a rank appends the time to DIRECTORY/truth-RANK, so that file is never behind
-what a profile may count. After STEPS steps the last rank commits FAULT. "none" ends the job
-there, and "outside" goes on until it is killed or DIRECTORY/stop exists, as does "stubborn",
-which ignores SIGTERM.
+what a profile may count. After STEPS steps the last rank commits FAULT, but not while
+DIRECTORY/hold exists. "none" ends the job there, and "outside" goes on until it is killed or
+DIRECTORY/stop exists, as does "stubborn", which ignores SIGTERM.
 """
 
 import array
@@ -69,6 +69,8 @@ with hpcprof.region("main"):
             for _ in range(10):
                 step()
     if comm.rank == comm.size - 1 and fault not in ("none", "outside", "stubborn"):
+        while (directory / "hold").exists():
+            time.sleep(0.03)
         with hpcprof.region("fault"):
             commit_fault()
     while fault != "none" and not step():

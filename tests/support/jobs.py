@@ -22,7 +22,7 @@ from pathlib import Path
 
 from tests.support import processes, slurm
 from tests.support.requires import BIN, PATH, requires
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SEC, wait_until
 
 PYTHON = sys.executable
 ROOT = Path(__file__).resolve().parents[2]
@@ -202,7 +202,7 @@ def start_job(
     mpi=None,
     env=None,
     cwd=None,
-    timeout=90.0,
+    timeout=PATIENCE_SEC,
     stdin="",
     pass_fds=(),
 ):

@@ -1,12 +1,7 @@
-"""Running the jobs of tests/programs/planted.py, several at once: they are one another's noise."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Running the jobs of tests/programs/planted.py, and looking at a run's findings."""
 
 import hpcprof
 from tests.support.jobs import program, run_job
-
-# True of any job here whose ranks spin in MPI while they outnumber the machine's cores.
-CROWDING = "oversubscribed"
 
 
 def planted(name, *arguments):
@@ -21,15 +16,9 @@ def profile(directory, command, ranks=1, *, before=(), **settings):
     return hpcprof.load(directory)
 
 
-def at_once(jobs, most=4):
-    """Call each of a dict's functions, and give a future by name. All are done on return."""
-    with ThreadPoolExecutor(most) as pool:
-        return {name: pool.submit(job) for name, job in jobs.items()}
-
-
-def kinds(run, *besides):
-    """By kind, the ranks of the run's findings."""
-    return {finding.kind: finding.ranks for finding in run.findings if finding.kind not in besides}
+def kinds(run):
+    """By kind, the ranks of all of the run's findings."""
+    return {finding.kind: finding.ranks for finding in run.findings}
 
 
 def finding(run, kind):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import slurm
 from tests.support.jobs import start_job
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SEC, wait_until
 
 
 class Submission:
@@ -31,13 +31,13 @@ class Submission:
         """All that the jobs printed so far."""
         return "".join(path.read_text() for path in sorted(self.job.cwd.glob("slurm-*.out")))
 
-    def wait_until(self, condition, timeout=100.0):
+    def wait_until(self, condition, timeout=PATIENCE_SEC):
         try:
             return wait_until(condition, timeout, poll_sec=0.2)
         except TimeoutError as error:
             raise TimeoutError(f"{error}: {self}") from None
 
-    def wait(self, timeout=100.0):
+    def wait(self, timeout=PATIENCE_SEC):
         """Wait for all the jobs and return their states, such as ["COMPLETED"]."""
         self.wait_until(lambda: not self._unfinished(), timeout)
         return [record["JobState"] for record in self.records()]

@@ -33,12 +33,13 @@ def test_a_job_that_overruns_fails_with_its_output():
     assert is_gone(job.pid)
 
 
+@pytest.mark.slow
 def test_slurm_kills_what_a_task_leaves_behind():
     with start_job(LEAVE_A_SLEEPER, launcher="srun", ranks=2) as job:
         assert job.wait() == 0
         pids = [int(word) for word in job.stdout.split()]
         assert len(pids) == 2
-        wait_until(lambda: all(map(is_gone, pids)), 20)
+        wait_until(lambda: all(map(is_gone, pids)))
 
 
 def test_slurm_listens_on_loopback_only(slurm):
@@ -57,6 +58,7 @@ def test_slurm_listens_on_loopback_only(slurm):
     assert all(address.startswith("127.") for address in listening)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [(None, "2 skipped"), ("true", "1 failed, 1 error")])
 def test_a_skip_is_a_failure_in_ci(tmp_path, ci, outcome):
     shutil.copy(ROOT / "tests" / "conftest.py", tmp_path)

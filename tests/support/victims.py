@@ -14,10 +14,9 @@ from tests.support.jobs import MPI_OF, PYTHON, launch_line, program, start_job
 from tests.support.processes import command_line
 from tests.support.sbatch import submit
 
-LAUNCHERS = ("mpiexec", "mpirun", "srun")
 INTERVAL_SEC = 0.2
 STEPS = 40  # about six ticks
-# Beyond one tick: the recorder's wait for a core. Stalls that the program saw are added to it.
+# For the soak. Beyond one tick: the recorder's wait for a core. The program's stalls are added.
 SCHEDULING_SEC = 0.3
 
 
@@ -62,6 +61,22 @@ class Victim:
     def has_stepped(self, steps=STEPS):
         return all(len(self.step_times(rank)) >= steps for rank in range(self.ranks))
 
+    def is_recorded(self, steps=None):
+        """Whether a reader of the live run sees so many steps of every rank."""
+        steps = steps or self.steps
+        run = self.has_stepped(steps) and load_if_there(self.out)
+        return bool(run) and all(_least_count(run, rank) >= steps for rank in range(self.ranks))
+
+    def hold(self):
+        """Keep the fault back until `release`. Call it before the start."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        (self.directory / "hold").touch()
+
+    def release(self, job):
+        """Let the fault happen, once the steps before it are recorded."""
+        job.wait_until(self.is_recorded)
+        (self.directory / "hold").unlink()
+
     def stop(self):
         (self.directory / "stop").touch()
 
@@ -80,6 +95,18 @@ def counted(run, rank, operation="step"):
 def calls(run, rank, call="MPI_Allreduce"):
     rows = run.mpi
     return int(rows[(rows["rank"] == rank) & (rows["call"] == call)]["counts"].sum())
+
+
+def _least_count(run, rank):
+    return min(counted(run, rank), calls(run, rank))
+
+
+def assert_keeps_what_was_recorded(run, victim):
+    """After `victim.is_recorded()`, no end of the job may lose those steps, or invent others."""
+    assert run.n_ranks == victim.ranks
+    for rank in range(victim.ranks):
+        for counts in (counted(run, rank), calls(run, rank)):
+            assert victim.steps <= counts <= len(victim.step_times(rank)), f"rank {rank}"
 
 
 def lost_sec(victim, rank, counts):
@@ -101,7 +128,7 @@ def assert_rank_lacks_at_most_a_tick(run, victim, rank):
 def assert_lacks_at_most_a_tick(run, victim):
     assert run.n_ranks == victim.ranks
     for rank in range(victim.ranks):
-        assert min(counted(run, rank), calls(run, rank)) > 0
+        assert _least_count(run, rank) > 0
         assert_rank_lacks_at_most_a_tick(run, victim, rank)
 
 
@@ -115,10 +142,10 @@ def writers(job):
     return [process for process in job.processes() if "record.writer" in command_line(process)]
 
 
-def load_if_there(directory):
+def load_if_there(directory, thresholds=None):
     """For polling a run that may not have begun."""
     with contextlib.suppress(hpcprof.HpcprofError):
-        return hpcprof.load(directory)
+        return hpcprof.load(directory, thresholds)
     return None
 
 

@@ -2,8 +2,11 @@
 
 import time
 
+# Only a test that hangs should wait this long, however loaded the machine is.
+PATIENCE_SEC = 240.0
 
-def wait_until(condition, timeout=60.0, *, what=None, poll_sec=0.05):
+
+def wait_until(condition, timeout=PATIENCE_SEC, *, what=None, poll_sec=0.05):
     """Call `condition` until it gives something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):

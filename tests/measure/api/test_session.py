@@ -93,6 +93,7 @@ def test_a_wrong_argument_is_refused_by_name(tmp_path):
         hpcprof.Session("run", comm=0)
 
 
+@pytest.mark.slow
 def test_a_flood_of_logged_values_never_blocks_and_is_accounted_for(tmp_path):
     body = """
         with hpcprof.Session("run"):
@@ -141,7 +142,7 @@ def test_the_program_may_wait_for_all_children_and_close_all_descriptors(tmp_pat
         for file in files: file.close()
     """
     stay = f'{PYTHON} "$0" && until [ ! -e run/journal ]; do sleep 0.1; done'
-    assert run_script(tmp_path, body, "sh", "-c", stay, timeout=30, check=True).stderr == ""
+    assert run_script(tmp_path, body, "sh", "-c", stay, check=True).stderr == ""
     assert (hpcprof.load(tmp_path / "run").state, counts(tmp_path / "run")) == (
         "complete",
         {"a": 1},
@@ -157,7 +158,7 @@ def test_a_fork_that_outlives_a_killed_program_does_not_keep_its_run_alive(tmp_p
             signal.pause()
     """
     stay = f'{PYTHON} "$0"; until [ ! -e run/journal ]; do sleep 0.1; done'
-    run_script(tmp_path, body, "sh", "-c", stay, timeout=30, check=True)
+    run_script(tmp_path, body, "sh", "-c", stay, check=True)
     assert hpcprof.load(tmp_path / "run").state == "killed"
 
 
@@ -185,6 +186,7 @@ def test_a_job_submitted_from_a_profiled_one_records_its_own_session(tmp_path):
     assert counts(tmp_path / "run") == {"a": 1}
 
 
+@pytest.mark.slow
 def test_a_session_on_part_of_the_world_records_those_ranks(tmp_path):
     body = """
         from mpi4py import MPI

@@ -1,5 +1,6 @@
 """Real ranks, from the launch line to the profile."""
 
+import fcntl
 import json
 import shutil
 
@@ -9,10 +10,11 @@ import pytest
 import hpcprof
 from tests.support.compilers import compile_program
 from tests.support.jobs import MPI_OF, PYTHON, program, run_job, start_job
+from tests.support.matrix import slow
 from tests.support.requires import requires
+from tests.support.victims import load_if_there
 
 MIB = 1 << 20
-SLEEP_SLACK_SEC = 0.5  # a loaded machine oversleeps, but never undersleeps
 LIVE_READER = """
 import h5py, json, sys
 with h5py.File(sys.argv[1], "r", swmr=True) as file:
@@ -21,7 +23,7 @@ print(json.dumps({int(row["rank"]): int(row["counts"]) for row in rows}))
 """
 
 
-@pytest.fixture(scope="module", params=["run-mpiexec", "run-mpirun", "session-mpiexec"])
+@pytest.fixture(scope="module", params=["run-mpiexec", slow("run-mpirun"), slow("session-mpiexec")])
 def known(request, tmp_path_factory):
     way, launcher = request.param.split("-")
     out = tmp_path_factory.mktemp("known") / "run"
@@ -45,7 +47,7 @@ def test_counts_are_exact_and_sleeps_come_back_per_rank(known):
     assert rows.loc["sleep"].counts.tolist() == [4] * 4
     for rank in range(4):
         slept_sec = 0.2 * (rank + 1)
-        assert slept_sec <= rows.loc["sleep", rank].time_sec < slept_sec + SLEEP_SLACK_SEC
+        assert slept_sec <= rows.loc["sleep", rank].time_sec < rows.loc["train", rank].time_sec
 
 
 def test_allocations_come_back_per_rank(known):
@@ -79,42 +81,46 @@ def test_h5dump_reads_the_closed_profile(known):
     assert "16000" in job.stdout
 
 
+@pytest.mark.slow
 def test_live_rows_arrive_by_mpi_where_the_journal_cannot_be_seen(tmp_path):
     # Each rank has a directory of its own, as on node-local disks.
     line = f'exec hpcprof run --interval 0.1 -o {tmp_path}/rank$PMI_RANK "$@"'
     command = ["sh", "-c", line, "sh", program("until_told.py"), tmp_path / "go"]
     profile = tmp_path / "rank0" / "profile.h5"
+    wanted = {"0": 7, "1": 14, "2": 21}
 
     def read_live():
         return json.loads(run_job([PYTHON, "-c", LIVE_READER, profile]).stdout or "{}")
 
     with start_job(command, launcher="mpiexec", ranks=3) as job:
-        job.wait_until(lambda: profile.exists() and read_live() == {"0": 7, "1": 14, "2": 21})
+        job.wait_until(lambda: profile.exists() and read_live() == wanted, poll_sec=0.5)
         assert hpcprof.load(profile.parent).state == "running"
         (tmp_path / "go").touch()
         assert job.wait() == 0, job
     assert hpcprof.load(profile.parent).gather == "mpi"
 
 
-def test_a_call_that_holds_the_gil_loses_no_tick(tmp_path):
-    command = ["hpcprof", "run", "-o", tmp_path, program("holds_gil.py")]
-    with start_job(command, launcher="mpiexec", ranks=2) as job:
+@pytest.mark.slow
+def test_ticks_go_on_while_a_call_holds_the_gil(tmp_path):
+    out, lock = tmp_path / "run", tmp_path / "lock"
+    command = ["hpcprof", "run", "--interval", "0.1", "-o", out, program("holds_gil.py"), lock]
 
-        def both_are_midway():
-            if not (tmp_path / "profile.h5").exists():
-                return False
-            seconds = hpcprof.load(tmp_path).operations.time_sec
-            return len(seconds) == 2 and seconds.between(3, 9.9).all()
+    def both_have_ticked_inside():
+        run = load_if_there(out)
+        return run and (run.operations.open_sec > 1).sum() == 2
 
-        job.wait_until(both_are_midway, poll_sec=0.5)
-        assert job.wait() == 0, job
-    for _, points in hpcprof.load(tmp_path).resources.groupby("rank"):
-        assert len(points) >= 10
-        assert points.elapsed_sec.diff().max() < 2
+    with open(lock, "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with start_job(command, launcher="mpiexec", ranks=2) as job:
+            job.wait_until(both_have_ticked_inside, poll_sec=0.5)
+            fcntl.flock(file, fcntl.LOCK_UN)
+            assert job.wait() == 0, job
+    run = hpcprof.load(out)
+    assert (run.state, run.operations.counts.tolist()) == ("complete", [1, 1])
 
 
-@pytest.mark.parametrize("launcher", ["mpiexec", "mpirun"])
-@pytest.mark.parametrize("finalizer", ["exit", "python", "c"])
+@pytest.mark.parametrize("launcher", [slow("mpiexec"), "mpirun"])
+@pytest.mark.parametrize("finalizer", [slow("exit"), "python", slow("c")])
 def test_wildcard_receives_and_an_own_finalize_are_undisturbed(tmp_path, launcher, finalizer):
     options = ["--quiet", "--interval", "0.05", "-o", tmp_path]
     command = ["hpcprof", "run", *options, program("wildcards.py"), finalizer]
@@ -127,6 +133,7 @@ def test_wildcard_receives_and_an_own_finalize_are_undisturbed(tmp_path, launche
     assert (run.state, run.gather) == ("complete", "mpi")
 
 
+@pytest.mark.slow
 def test_a_rank_does_not_wait_for_a_root_that_receives_nothing(tmp_path):
     command = ["hpcprof", "run", "--interval", "0.05", "-o", tmp_path, program("deaf_root.py")]
     job = run_job(command, launcher="mpiexec", ranks=2, check=True)
@@ -134,6 +141,7 @@ def test_a_rank_does_not_wait_for_a_root_that_receives_nothing(tmp_path):
     assert hpcprof.load(tmp_path).operations.counts.sum() == 6000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "early"), [("mpiexec", 0), ("mpirun", 0), ("mpiexec", 1)])
 def test_ranks_may_reach_finalize_far_apart(tmp_path, launcher, early):
     options = ["--quiet", "--interval", "0.1", "-o", tmp_path]

@@ -5,6 +5,7 @@ import pytest
 import hpcprof
 from tests.support.compilers import LAUNCHER_OF
 from tests.support.jobs import PYTHON, program, run_job
+from tests.support.matrix import slow
 from tests.support.probed import calls
 from tests.support.requires import requires
 
@@ -13,9 +14,9 @@ from tests.support.requires import requires
     ("mpi", "when"),
     [
         ("mpich", "running"),
-        ("openmpi", "running"),
-        ("mpich", "imported-inside"),
-        ("openmpi", "imported-before"),
+        slow("openmpi", "running"),
+        slow("mpich", "imported-inside"),
+        slow("openmpi", "imported-before"),
     ],
 )
 def test_each_session_counts_from_zero(tmp_path, mpi, when):

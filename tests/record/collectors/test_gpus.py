@@ -169,11 +169,12 @@ def test_a_broken_driver_is_named_and_an_absent_one_is_not(watch):
 def test_without_a_driver_nothing_is_imported():
     code = """if True:
         import sys
-        from hpcprof.record import collector, gpus, nvml
+        from hpcprof.record.collectors import base, gpus
+        from hpcprof.system import nvml
         from hpcprof.store.sheet import Sheet
         nvml._DRIVER_FILES = ()
-        rank = collector.Rank(0, None, 0.0, print)
-        gpus.GpuCollector(rank, Sheet(0, 1)).collect(collector.Tick(5.0, [1], False))
+        rank = base.Rank(0, None, 0.0, print)
+        gpus.GpuCollector(rank, Sheet(0, 1)).collect(base.Tick(5.0, [1], False))
         print({"pynvml", "ctypes"} & set(sys.modules))
     """
     job = run_job([PYTHON, "-c", code], env={"LD_LIBRARY_PATH": None}, check=True)

@@ -4,6 +4,7 @@ from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
 from hpcprof.record.job.config import Config, apply_environment, read_config
 from tests.support.jobs import ROOT
+from tests.support.matrix import slow
 
 
 def read(tmp_path, text):
@@ -50,7 +51,7 @@ def test_values_are_taken_as_written(tmp_path):
         ("a: b: c", "c.yaml:1: not valid YAML"),
         ("labels: &a {x: *a}", "labels.x: must be one value"),
         ("labels: {x: " + "y" * 300 + "}", "at most 256 characters"),
-        ("[" * 5000, "nested too deeply"),
+        slow("[" * 5000, "nested too deeply"),
         (b"\xff\x00\x01", "not YAML text"),
         ("#" * 70_000, "at most 64 KiB"),
     ],

@@ -9,7 +9,6 @@ from hpcprof.record.recorder import tree_memory
 from hpcprof.record.recorder.process_tree import ProcessTree
 from tests.support.jobs import PYTHON
 
-pytestmark = pytest.mark.timeout(60)
 PROGRAM = """
 import os, subprocess, sys
 with open("/proc/self/comm", "w") as name:
@@ -31,7 +30,7 @@ for own_mib in (0, 40, 20):
         if not (pid := os.fork()):
             batch = b"y" * (own_mib << 20)
             os.write(tell, b".")
-            time.sleep(60)
+            time.sleep(600)
             os._exit(0)
         workers.append(pid)
         os.read(ready, 1)

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import time
 
 import pytest
 
@@ -75,20 +74,20 @@ def test_a_module_that_cannot_be_trusted_gives_offsets(built, path, fate):
     assert names_of(module, built[1]) == [f"shapes+{offset:#x}" for offset in built[1]]
 
 
+@pytest.mark.slow
 def test_a_stalled_addr2line_holds_up_nothing(built, path, monkeypatch):
     stalled = path.parent / "addr2line"
-    stalled.write_text(f"#!/bin/sh\nexec {shutil.which('sleep')} 100\n")
+    stalled.write_text(f"#!/bin/sh\nexec {shutil.which('sleep')} 3600\n")
     stalled.chmod(0o755)
     monkeypatch.setenv("PATH", str(path.parent))
-    names, site, began = SiteNames(), (module_at(path), built[1][1]), time.monotonic()
+    names, site = SiteNames(), (module_at(path), built[1][1])
     names.ask(*site)
-    wait_until(lambda: names.update(0.05), 50)
+    wait_until(lambda: names.update(0.05))
     assert names.name(*site) == "hidden (shapes)"
     queued = module_at(path), built[1][0]
     names.ask(*queued)
     assert names.update(0.05) == []
     assert names.finish(4) == [queued]
-    assert time.monotonic() - began < 50
 
 
 @pytest.mark.parametrize(

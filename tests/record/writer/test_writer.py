@@ -96,6 +96,7 @@ def test_a_killed_writer_loses_nothing_and_another_resumes(run):
     assert resumed.writer_cpu_sec > killed.writer_cpu_sec
 
 
+@pytest.mark.slow
 def test_readers_see_only_true_totals_while_the_file_grows(run):
     with writer_of(run):
         run.tick()

@@ -1,0 +1,32 @@
+import pytest
+
+from hpcprof.store import schema as s
+from tests.support.shaped import GIB, SLURM
+
+FOUR_EACH = {"slurm": SLURM | {"cpus_per_task": 4}, "environment": {"OMP_NUM_THREADS": "1"}}
+
+
+def test_cores_that_slurm_reserved(simulate):
+    (found,) = simulate({}, {}, job=FOUR_EACH).findings
+    assert (found.kind, found.ranks, found.cost_sec) == ("idle-cpus", (0, 1), pytest.approx(75))
+    assert found.core_hours == pytest.approx(75 * 8 / 3600)
+    assert found.message == (
+        "both ranks used at most 1.0 of the 4 cores reserved for each, with OMP_NUM_THREADS=1"
+    )
+    assert found.advice.startswith("Reserve 1 core for a rank")
+
+
+def test_cores_that_a_binding_reserved(simulate):
+    def bound(sheet):
+        sheet.fact("cpus", {"allowed": ["0-7", "8-15"][sheet.rank], "host": 64})
+
+    (found,) = simulate({"cpu": 8}, {"cpu": 2}, more=bound).findings
+    assert (found.kind, found.ranks, found.cost_sec) == ("idle-cpus", (1,), pytest.approx(37.5))
+
+
+def test_cores_that_are_used_late_or_come_with_a_gpu_are_not_idle(simulate):
+    def busy_device(sheet):
+        sheet.put(0, s.Gpu("GPU-a", "A100", 100.0, 90.0, GIB, GIB, 8 * GIB, s.NAN))
+
+    assert not simulate({"cpu": lambda t: 4 if t > 0.7 else 1}, job=FOUR_EACH).findings
+    assert not simulate({}, job=FOUR_EACH, more=busy_device).findings

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.support.planted import finding, kinds
+
+
+def test_growth_gives_the_time_left_on_the_node(simulate):
+    leak = {"rss": lambda t: 2 + 10 * t}
+    # Two ranks gain 0.2 GiB a second, and 64 - 12 - 12 - 1 are left at the end.
+    found = finding(simulate(leak, {}, leak), "memory-growth")
+    assert found.ranks == (0, 2)
+    assert found.message.endswith("node0000 reaches its limit of 64.0 GiB in another 3m15s")
+
+
+def test_a_passing_peak_neither_hides_a_leak_nor_makes_one(simulate):
+    def with_peak(until):
+        return {"rss": lambda t: 2 + 10 * min(t, until) + 30 * (0.39 < t < 0.43)}
+
+    assert kinds(simulate(with_peak(1))) == {"memory-growth": (0,)}
+    assert not simulate(with_peak(0.78)).findings
+
+
+def test_a_leak_at_the_end_of_each_of_a_few_epochs_is_growth(simulate):
+    assert kinds(simulate({"rss": lambda t: 2 + int(t * 4.9)})) == {"memory-growth": (0,)}
+
+
+@pytest.mark.parametrize(
+    "rss",
+    [lambda t: 1 + min(t, 0.6) * 9, lambda t: 1 + min(t, 0.74) * 9, lambda t: 1 + t * 50 % 12.9],
+)
+def test_a_plateau_or_a_sawtooth_is_not_growth(simulate, rss):
+    assert not simulate({"rss": rss}).findings
