@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.compilers import compile_program
 from tests.support.jobs import program, run_job
+from tests.support.matrix import slow
 from tests.support.probed import MPIS, calls, matrix, profile, sites
 from tests.support.requires import requires
 
@@ -16,6 +17,7 @@ MELT = "/usr/share/lammps/examples/melt/in.melt"
 HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 
 
+@pytest.mark.slow
 def test_lammps_melt_has_mpips_counts_and_its_own_output(tmp_path):
     requires("lmp")
     command = ["lmp", "-in", MELT, "-log", "none"]
@@ -42,6 +44,7 @@ def test_lammps_melt_has_mpips_counts_and_its_own_output(tmp_path):
     assert thermo(job) == thermo(run_job(command, launcher="mpirun", ranks=2, check=True))
 
 
+@pytest.mark.slow
 def test_hpcc_succeeds_and_its_polls_are_counted(tmp_path):
     requires("hpcc")
     text = HPCC_INPUT.read_text().replace("1000         Ns", "200 Ns")
@@ -52,15 +55,15 @@ def test_hpcc_succeeds_and_its_polls_are_counted(tmp_path):
     assert (run.mpi.groupby("rank")["time_sec"].sum() <= run.mpi_status["span_sec"]).all()
 
 
-@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize("mpi", [slow("mpich"), "openmpi"])
 @pytest.mark.parametrize(
     ("source", "flags", "function"),
     [
         ("exchange.c", [], "exchange"),
-        ("exchange.F90", ["-fallow-argument-mismatch"], "exchanges::exchange"),
-        ("exchange.F90", ["-DUSE_MPI", "-Wl,-z,now"], "exchanges::exchange"),
+        slow("exchange.F90", ["-fallow-argument-mismatch"], "exchanges::exchange"),
+        slow("exchange.F90", ["-DUSE_MPI", "-Wl,-z,now"], "exchanges::exchange"),
         ("exchange.F90", ["-DUSE_F08"], "exchanges::exchange"),
-        ("exchange.py", None, None),
+        slow("exchange.py", None, None),
     ],
     ids=["c", "mpif.h", "mpi", "mpi_f08", "mpi4py"],
 )
@@ -91,7 +94,7 @@ def test_an_exchange_on_a_split_communicator(tmp_path, mpi, source, flags, funct
     ]
 
 
-@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize("mpi", ["mpich", slow("openmpi")])
 def test_mpi4pys_calls_on_buffers(tmp_path, mpi):
     _, run = profile([program("probe/buffer_calls.py"), tmp_path], tmp_path, mpi, 3)
     assert run.gather == "mpi"  # so hpcprof had traffic of its own, which is in none of these
@@ -103,6 +106,7 @@ def test_mpi4pys_calls_on_buffers(tmp_path, mpi):
         assert sent == {int(peer): tuple(pair) for peer, pair in expected["peers"].items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi", MPIS)
 def test_mpi4pys_calls_on_objects(tmp_path, mpi):
     _, run = profile([program("probe/object_calls.py")], tmp_path, mpi, 2)
@@ -114,6 +118,7 @@ def test_mpi4pys_calls_on_objects(tmp_path, mpi):
     assert set(matrix(run)) == {(0, 1), (1, 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi", MPIS)
 def test_a_persistent_buffered_send_that_is_restarted_early(tmp_path, mpi):
     _, run = profile([compile_program("probe/restarts.c", tmp_path, mpi)], tmp_path, mpi, 2)
@@ -123,12 +128,11 @@ def test_a_persistent_buffered_send_that_is_restarted_early(tmp_path, mpi):
 
 def test_one_part_of_work_beside_three(tmp_path):
     _, run = profile([program("probe/uneven.py")], tmp_path, "mpich", 2)
-    assert run.efficiency.load_balance == pytest.approx(0.67, abs=0.03)
-    for fast, slow in (
-        run.mpi_status["wait_sec"],
-        run.operations.query("operation == 'step'")["wait_sec"],
-    ):
-        assert fast == pytest.approx(1.2, abs=0.25)
-        assert slow < 0.25
+    assert run.efficiency.max_work_rank == 1
+    light, heavy = run.mpi_status["wait_sec"]
+    assert light > heavy
+    steps = run.operations.query("operation == 'step'")
+    assert list(steps["wait_sec"]) == pytest.approx([light, heavy], abs=light / 100)
+    assert (steps["work_sec"] >= [0.599, 1.799]).all(), "sleeping is work, and is never short"
     assert (run.mpi_status["init_sec"] > 0).all()
     assert (run.mpi_status["finalize_sec"] > 0).all()

@@ -6,10 +6,11 @@ import hpcprof
 from hpcprof.errors import HpcprofError
 from tests.support.compilers import LAUNCHER_OF, compile_program
 from tests.support.jobs import start_job
-from tests.support.probed import MPIS, sites
+from tests.support.matrix import slow
+from tests.support.probed import sites
 
 
-@pytest.fixture(scope="module", params=MPIS)
+@pytest.fixture(scope="module", params=["mpich", slow("openmpi")])
 def stuck(request, tmp_path_factory):
     """The run while four ranks have waited for a second, and the run after its abort."""
     directory = tmp_path_factory.mktemp("stuck")

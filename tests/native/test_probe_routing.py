@@ -9,6 +9,7 @@ import pytest
 import hpcprof
 from tests.support.compilers import compile_program
 from tests.support.jobs import PYTHON, ROOT, program, run_job
+from tests.support.matrix import slow
 from tests.support.probed import MPIS, calls, matrix, profile, sites
 from tests.support.requires import BIN, requires
 
@@ -19,8 +20,8 @@ SHARED = ["-shared", "-fPIC"]
     scope="module",
     params=[
         ("mpich", ["-fno-pie", "-no-pie"], {}),
-        ("openmpi", ["-fno-plt", "-Wl,-z,now"], {"OMPI_MCA_io": "ompio"}),
-        ("openmpi", ["-fno-pie", "-no-pie"], {"OMPI_MCA_io": "romio321"}),
+        slow(("openmpi", ["-fno-plt", "-Wl,-z,now"], {"OMPI_MCA_io": "ompio"})),
+        slow(("openmpi", ["-fno-pie", "-no-pie"], {"OMPI_MCA_io": "romio321"})),
     ],
     ids=["mpich", "openmpi-now", "openmpi-romio"],
 )
@@ -55,6 +56,7 @@ def test_counts_are_exact_in_awkward_places(awkward):
     assert sites(awkward, "MPI_Bcast") == {"plugin_run (plugin.c:13)"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mpi", "how"), [("mpich", "linked"), ("openmpi", "built in"), ("openmpi", "preloaded")]
 )
@@ -70,7 +72,7 @@ def test_a_pmpi_tool_still_sees_every_call(tmp_path, mpi, how):
     assert (counted["MPI_Send"], counted["MPI_Wait"]) == ((3, 120), (3, 0))
 
 
-@pytest.mark.parametrize("can_write_symbols", [True, False])
+@pytest.mark.parametrize("can_write_symbols", [True, slow(False)])
 def test_a_programs_own_routines_with_names_like_mpis_are_left_alone(tmp_path, can_write_symbols):
     source, env = "probe/namesakes.c", {}
     library = compile_program(source, tmp_path, flags=[*SHARED, "-DLIBRARY"], name="own.so")
@@ -100,6 +102,7 @@ def test_serial_stubs_run_and_are_not_observed(tmp_path):
     assert "serial stubs" in run.fact("mpi_not_observed")
 
 
+@pytest.mark.slow
 def test_an_unknown_abi_is_left_alone_with_one_warning(tmp_path):
     requires("mpich", "cc")
     path = tmp_path / "exchange"  # MPI 5's standard ABI, from a library that calls itself MPICH
@@ -113,6 +116,7 @@ def test_an_unknown_abi_is_left_alone_with_one_warning(tmp_path):
     assert "neither MPICH's ABI nor Open MPI's (MPICH Version" in run.fact("mpi_not_observed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mpi", MPIS)
 def test_programs_started_by_a_script_or_by_python_add_up(tmp_path, mpi):
     barriers = f"{PYTHON} {program('probe/barriers.py')}"
