@@ -21,7 +21,7 @@ import hpcprof
 from benchmarks import big_run
 from benchmarks.harness import interleave, ratios, show
 from hpcprof.store.rundir import PROFILE
-from hpcprof.views import watch
+from hpcprof.views.terminal import watch
 
 N_WATCHED_TICKS = 4
 N_TICKING_RANKS = 8  # those that go through every tick of the day

@@ -20,7 +20,7 @@ class Run(RunAnalysis):
         return f"<hpcprof.Run {str(self.directory)!r}: {self.n_ranks} ranks, {self.state}{reason}>"
 
     def _repr_html_(self) -> str:
-        from hpcprof.views.notebook import summary
+        from hpcprof.views.page.notebook import summary
 
         return summary(self)
 

@@ -11,8 +11,8 @@ from hpcprof.analysis.across_runs.scaling import RunRates
 from hpcprof.errors import HpcprofError
 from hpcprof.store.rundir import RUNS
 from hpcprof.text import printable
-from hpcprof.views import aggregate_table, scaling_svg
-from hpcprof.views.scaling_panels import panels_by_model
+from hpcprof.views.scaling import svg, table
+from hpcprof.views.scaling.panels import panels_by_model
 
 EXAMPLE = """\
 hpcprof aggregate results/*
@@ -53,12 +53,12 @@ def main(args: argparse.Namespace) -> int:
 
 def _show(rows: Sequence[RunRates], args: argparse.Namespace) -> None:
     if args.output:
-        args.output.write_text(aggregate_table.as_tsv(rows), encoding="utf-8")
+        args.output.write_text(table.as_tsv(rows), encoding="utf-8")
     try:
         if args.plot:
             args.plot.write_text(_plot(rows, args.plot), encoding="utf-8")
     finally:  # last, so that `| head` cannot cost a file
-        text = aggregate_table.as_json(rows) if args.json else aggregate_table.as_text(rows)
+        text = table.as_json(rows) if args.json else table.as_text(rows)
         print(text, end="", flush=True)
 
 
@@ -67,10 +67,10 @@ def _plot(rows: Sequence[RunRates], path: Path) -> str:
     if not models:
         raise HpcprofError(f"{path}: not written, as no whole run has a rate or a finished time")
     if path.suffix.lower() == ".svg":
-        return scaling_svg.render(models)
-    from hpcprof.views import scaling_html  # Plotly is slow to import
+        return svg.render(models)
+    from hpcprof.views.scaling import html  # Plotly is slow to import
 
-    return scaling_html.render(models)
+    return html.render(models)
 
 
 @contextlib.contextmanager

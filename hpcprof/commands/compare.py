@@ -6,7 +6,7 @@ import math
 from hpcprof.analysis.across_runs.compare import compare, failures
 from hpcprof.run import load
 from hpcprof.views import terminal
-from hpcprof.views.comparison import as_json, sections
+from hpcprof.views.terminal.comparison import as_json, sections
 
 EXAMPLE = """\
 hpcprof compare runs/before runs/after

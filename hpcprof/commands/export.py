@@ -8,7 +8,7 @@ from pathlib import Path
 from hpcprof.errors import HpcprofError
 from hpcprof.run import load
 from hpcprof.text import printable
-from hpcprof.views import csv_tables, speedscope
+from hpcprof.views.export import csv_tables, speedscope
 
 EXAMPLE = "hpcprof export runs/demo -o demo-tables"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from hpcprof.toolbox.pickles.inspection import inspect_file
 from hpcprof.toolbox.pickles.tally import Progress, no_progress
-from hpcprof.views import inspection
+from hpcprof.views.terminal import inspection
 
 EXAMPLE = """\
 hpcprof inspect model.pkl

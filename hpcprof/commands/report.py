@@ -5,13 +5,15 @@ import sys
 from pathlib import Path
 
 from hpcprof.analysis.monitor_file import MonitorFile, read_monitor_file
+from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
 from hpcprof.run import Run, load
 from hpcprof.store.profile import NotAProfileError
 from hpcprof.text import printable
 from hpcprof.views import terminal
-from hpcprof.views.report import sections
-from hpcprof.views.report_json import report_json
+from hpcprof.views.export.report_json import report_json
+from hpcprof.views.model import BRIEF, FULL
+from hpcprof.views.sections import build
 
 EXAMPLE = """\
 hpcprof report                      # the newest run under hpcprof-runs/
@@ -52,12 +54,13 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(report_json(source, uncut=args.all))
     elif not args.html:
-        terminal.show(sections(source, uncut=args.all), uncut=args.all)
+        detail = FULL if args.all else BRIEF
+        terminal.show(build(source, detail), detail)
     return 0
 
 
 def _check_page_path(path: Path) -> None:
-    """With FILE forgotten, `--html` takes the run or the file that was to be read."""
+    """If FILE is forgotten, `--html` takes the run's path for it. That must not be overwritten."""
     if path.is_dir():
         raise HpcprofError(f"{path}: is a directory; name the page, as in --html report.html")
     if not path.parent.is_dir():
@@ -73,7 +76,7 @@ def _read(path: Path | None, config: str | None) -> Run | MonitorFile:
     if config:
         from hpcprof.record.job.config import read_config
 
-        thresholds = read_config(config).thresholds
+        thresholds = read_config(config, DEFAULTS).thresholds
     try:
         return load(path, thresholds)
     except NotAProfileError:

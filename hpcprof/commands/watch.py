@@ -12,8 +12,8 @@ from hpcprof.run import Run, load
 from hpcprof.store.rundir import RUNS
 from hpcprof.store.snapshot import newest_run
 from hpcprof.text import printable
-from hpcprof.views import watch
-from hpcprof.views.live_screen import LiveScreen
+from hpcprof.views.terminal import watch
+from hpcprof.views.terminal.live_screen import LiveScreen
 
 EXAMPLE = """\
 hpcprof watch                        # the newest run under hpcprof-runs/

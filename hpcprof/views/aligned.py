@@ -9,6 +9,7 @@ from hpcprof.text import printable
 
 WIDTH = 80
 UNOBSERVED = "-"
+MOST_NAME_CELLS = 240  # on the page
 
 
 def format_figure(value: float | None) -> str:

@@ -18,6 +18,10 @@ def size(value: float | None) -> str:
     return NOT_OBSERVED if value is None or math.isnan(value) else format_bytes(value)
 
 
+def mebibytes(value: float) -> str:
+    return size(value * 2**20)
+
+
 def percent(share: float | None) -> str:
     """A small share is never rounded to nothing."""
     if share is None or math.isnan(share):
@@ -27,9 +31,9 @@ def percent(share: float | None) -> str:
     return f"{share:.0%}"
 
 
-def count(value: int, exact: bool = False) -> str:
-    """In at most seven characters, unless it has to be `exact`."""
-    if exact or value < 10**6:
+def count(value: int) -> str:
+    """In at most seven characters. Views with more room show a count `whole`."""
+    if value < 10**6:
         return f"{value:,}"
     scaled = value / 1e6
     for unit in "MGTP":
@@ -37,6 +41,14 @@ def count(value: int, exact: bool = False) -> str:
             return f"{scaled:.3g}{unit}"
         scaled /= 1000
     return f"{scaled:.3g}E"
+
+
+def whole(value: float) -> str:
+    return f"{int(value):,}"
+
+
+def rank(value: float) -> str:
+    return str(int(value)) if value >= 0 else NOT_OBSERVED
 
 
 def number(value: float) -> str:
@@ -48,6 +60,10 @@ def number(value: float) -> str:
 
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
 
 
 def rows_of(frame: pd.DataFrame, most: int | None = None) -> list[Any]:

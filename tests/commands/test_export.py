@@ -8,7 +8,6 @@ import pytest
 
 import hpcprof
 from hpcprof.commands import main
-from hpcprof.views.csv_tables import TABLES
 from tests.support.full_run import full_run
 from tests.support.simulated import SimulatedRun
 
@@ -48,8 +47,11 @@ def profiles(path):
 def test_every_table_comes_back_with_its_figures(exported):
     directory, out = exported
     run = hpcprof.load(directory)
-    assert {"operations", "mpi", "resources", "memory", "scalars", "stacks", "gpus"} <= set(TABLES)
-    for name in TABLES:
+    public = (name for name in dir(run) if not name.startswith("_"))
+    tables = {name for name in public if isinstance(getattr(run, name), pd.DataFrame)}
+    assert {"operations", "mpi", "resources", "memory", "scalars", "stacks", "gpus"} <= tables
+    assert tables <= {path.stem for path in out.iterdir()}, "name each table in a @section"
+    for name in tables:
         table, read = getattr(run, name), pd.read_csv(out / f"{name}.csv")
         assert (list(read), len(read)) == (list(table), len(table))
         figures = list(table.select_dtypes("number"))

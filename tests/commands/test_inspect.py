@@ -11,7 +11,7 @@ import pytest
 
 from hpcprof.commands import main
 from hpcprof.toolbox.pickles.result import Inspection
-from hpcprof.views.inspection import render
+from hpcprof.views.terminal.inspection import render
 
 
 class Calls:

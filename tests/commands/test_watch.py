@@ -15,8 +15,7 @@ import hpcprof
 from hpcprof.analysis.following import has_ended
 from hpcprof.commands import main
 from hpcprof.store import schema
-from hpcprof.views import watch
-from hpcprof.views.terminal import plain
+from hpcprof.views.terminal import plain, watch
 from tests.support.full_run import JOB, MIB, SEC, full_run, region
 from tests.support.jobs import PYTHON, program, start_job
 from tests.support.simulated import SimulatedRun

@@ -1,83 +1,40 @@
-"""A DataFrame as a table that sorts by its figures, not by their wording."""
+"""A `Table` as rows for the page, which sorts them by their figures and not by their wording."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from hpcprof.views.aligned import shorten
-from hpcprof.views.figures import NOT_OBSERVED, count, plural
-from hpcprof.views.page.blocks import Cell, Row, Table
+from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
+from hpcprof.views.model import PAGE, Column, Table, Text, more
 
 MOST_ROWS = 512
-MOST_NAME_CELLS = 240
-
-# By title: a column of the frame, and how a figure of it is worded.
-Columns = dict[str, tuple[str, Callable[[Any], str]]]
 
 
-def whole(value: float) -> str:
-    return count(int(value), exact=True)
+@dataclass(frozen=True)
+class Row:
+    cells: tuple[tuple[str, float | None], ...]  # each text, and the figure that it sorts by
+    bar: tuple[float, float]  # work and wait, as shares of the longest row
+    depth: int
+    is_folded: bool  # until the reader asks for all rows
 
 
-def rank(value: float) -> str:
-    return str(int(value)) if value >= 0 else NOT_OBSERVED
-
-
-def table(
-    name: str,
-    frame: pd.DataFrame,
-    names: Mapping[str, str],
-    columns: Columns,
-    *,
-    title: str = "",
-    bars: tuple[Any, Any] | None = None,
-    tree_weight: str | None = None,
-    shown: int = 10,
-    notes: tuple[str, ...] = (),
-) -> Table:
-    """`names` are columns of text, by title. `bars` are each row's time and the waiting within it.
-
-    The first rows are shown, or with `tree_weight` the heaviest by that column, indented by
-    `depth`. No child may outweigh its parent.
-    """
-    frame = frame.reset_index(drop=True)
-    place = np.arange(len(frame))
-    if tree_weight:
-        place = np.argsort(np.lexsort((frame["depth"], -frame[tree_weight])))
-    if len(frame) <= shown + 2:  # a button would take as much room as the rows
-        shown = len(frame)
-    kept = np.flatnonzero(place < MOST_ROWS)
-    unseen = [title for title, (key, _) in columns.items() if frame[key].isna().all()]
-    seen = {title: column for title, column in columns.items() if title not in unseen}
-
-    part = frame.iloc[kept]
-    cells = [[Cell(shorten(text, MOST_NAME_CELLS)) for text in part[key]] for key in names.values()]
-    cells += [[_cell(value, words) for value in part[key].tolist()] for key, words in seen.values()]
-    depths = part["depth"].tolist() if tree_weight else [0] * len(kept)
-    shares = _shares(*bars) if bars else [None] * len(frame)
-    rows = [
-        Row(row, shares[i], depth, bool(place[i] >= shown))
-        for i, depth, row in zip(kept, depths, zip(*cells, strict=True), strict=True)
-    ]
-    if unseen:
-        notes += (f"Not observed: {', '.join(unseen)}.",)
-    if left_out := len(frame) - len(kept):
-        notes += (f"{plural(left_out, 'more row')} left out; hpcprof export has them all.",)
-    sees_waiting = bars is not None and bool(np.isfinite(bars[1]).any())
-    header = [*names, *seen]
-    return Table(name, title, header, rows, len(names), bool(tree_weight), sees_waiting, notes)
-
-
-def _cell(value: float, words: Callable[[Any], str]) -> Cell:
-    if math.isnan(value):
-        return Cell(NOT_OBSERVED)
-    return Cell(words(value), value if math.isfinite(value) else math.copysign(1e308, value))
-
-
-def _shares(time_sec: Any, wait_sec: Any) -> list[Any]:
-    time, wait = np.nan_to_num(time_sec), np.nan_to_num(wait_sec)
-    longest = time.max(initial=0.0) or 1.0
-    return list(zip((np.maximum(time - wait, 0) / longest), wait / longest, strict=True))
+def lay_out(table: Table) -> tuple[list[Column], list[Row], list[Text], bool]:
+    """The columns, the rows, the notes below them, and whether the bars tell work from waiting."""
+    priorities = table.priorities()
+    frame = table.frame[priorities < MOST_ROWS]
+    columns, notes = table.observed(frame, PAGE)
+    cells = []
+    for column in columns:
+        texts = [shorten(text, MOST_NAME_CELLS).rstrip() for text in column.texts(frame, PAGE)]
+        figures = frame[column.key].to_numpy(float) if column.unit else np.full(len(frame), np.nan)
+        values = np.where(np.isnan(figures), None, figures.clip(-1e308, 1e308))  # type: ignore[call-overload]
+        cells.append(zip(texts, values, strict=True))
+    times = frame[list(table.bars)].to_numpy(float).T if table.bars else np.zeros((2, len(frame)))
+    time, wait = np.nan_to_num(times) / (np.nan_to_num(times).max(initial=0.0) or 1.0)
+    bars = zip(np.maximum(time - wait, 0), wait, strict=True)
+    depths = frame["depth"].tolist() if table.is_tree else [0] * len(frame)
+    # A button to unfold two rows would take as much room as they do.
+    folded = (priorities[priorities < MOST_ROWS] >= table.most) & (len(frame) > table.most + 2)
+    rows = list(map(Row, zip(*cells, strict=True), bars, depths, folded))
+    notes += more(len(table.frame) - len(frame), table.noun, PAGE)
+    return columns, rows, notes, bool(np.isfinite(times[1]).any())

@@ -6,7 +6,7 @@ import pytest
 
 from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.store import schema as s
-from hpcprof.views.report import sections
+from hpcprof.views.sections import build
 from hpcprof.views.terminal import lay_out, plain
 from tests.support.jobs import ROOT
 from tests.support.planted import kinds
@@ -75,7 +75,7 @@ def test_the_report_shows_the_five_most_costly(simulate):
     )
     order = ["memory-limit", "idle-gpu", "communication-bound", "straggler"]
     assert [found.kind for found in run.findings][:4] == order
-    text = plain(lay_out(sections(run)))
+    text = plain(lay_out(build(run)))
     assert re.findall(r"^  (\d)\. ", text, re.MULTILINE) == list("12345")
     assert f"and, less costly: {run.findings[5].kind}" in text
 

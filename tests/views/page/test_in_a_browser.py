@@ -117,8 +117,9 @@ def test_the_checks_notice_an_error_and_a_request(browser, tmp_path):
 def test_findings_come_first_and_every_link_leads_to_its_section(browser, full):
     page = browser.open(full)
     assert page.texts("nav a") == [
-        *("Findings", "Efficiency", "Timeline", "Call tree", "Flame graph", "Hot spots", "MPI"),
-        *("Memory", "Rates", "Scalars", "Tasks", "GPUs", "Ranks", "Job"),
+        *("Findings", "Efficiency", "Timeline", "Call tree", "Flame graph", "Memory", "Rates"),
+        *("MPI", "Hot spots", "cProfile", "Regions, per entry", "Scalars", "Tasks", "GPUs"),
+        *("Ranks", "hpcprof's own cost", "Job"),
     ]
     assert page.js("return [...document.links].every(a => document.querySelector(a.hash))")
     findings = hpcprof.load(full).findings
@@ -242,7 +243,7 @@ def test_a_killed_partial_run_says_so_at_the_top(browser, many):
     page = browser.open(many)
     assert page.texts(".state") == ["killed (unknown) after 1m40s, partial"]
     assert "nothing from rank 7" in " ".join(page.texts("header .alert"))
-    assert "in solve" in page.column("places", "place")[0]
+    assert "in solve" in page.texts("#where-the-ranks-were li")[0]
     assert page.texts("#plot-memory-nodes .legendtext")[0].startswith(HOSTILE)
 
 
@@ -291,7 +292,8 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     page, run = browser.open(tmp_path / "melt"), hpcprof.load(tmp_path / "melt")
 
     assert page.texts("nav a") == [
-        *("Findings", "Efficiency", "Timeline", "MPI", "Memory", "Ranks", "Job")
+        *("Findings", "Efficiency", "Timeline", "Memory", "MPI", "Ranks"),
+        *("hpcprof's own cost", "Job"),
     ]
     counts = run.mpi.groupby("call")["counts"].sum()
     calls = zip(page.column("mpi-calls", "call"), page.column("mpi-calls", "calls"), strict=True)

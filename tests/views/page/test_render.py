@@ -49,7 +49,7 @@ def test_unobserved_waiting_is_not_drawn_as_work(run):
     html = render(run)
     assert [view["label"] for view in data(html)["plots"]["timeline"]] == ["CPU", "Memory"]
     assert [frame["wait_sec"] for frame in data(html)["flames"]["flame-regions"]] == [None, None]
-    assert "Not observed: work, wait." in html
+    assert "waiting not observed" in html
     assert not {"MPI", "Rates", "Scalars", "GPUs", "Tasks"} & set(titles(html))
 
 
@@ -76,7 +76,7 @@ def test_a_cut_tree_keeps_the_parent_of_a_heavy_path(run):
     tree = html[html.index('id="table-call-tree"') : html.index('id="table-entries"')]
     unfolded = re.findall(r'<tr(?![^>]*folded)[^>]*><td class="name">(.*?)<', tree)
     assert unfolded[-2:] == ["brief parent", "long task"]
-    assert "10 more rows left out" in tree
+    assert "10 more paths; hpcprof export has them all" in tree
 
 
 def test_a_slurm_run_gets_its_next_submission_but_not_its_environment(run):

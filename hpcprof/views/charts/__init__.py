@@ -1,0 +1,1 @@
+"""What the sections' plots share: binning, axes, colours and curves, as data for Plotly."""

@@ -1,1 +1,0 @@
-"""The templates, styles and scripts that go into a page."""

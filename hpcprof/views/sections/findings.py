@@ -1,0 +1,30 @@
+"""What to change, the most costly first."""
+
+from hpcprof.analysis.findings import Finding
+from hpcprof.analysis.run import RunAnalysis
+from hpcprof.views.figures import seconds
+from hpcprof.views.model import BRIEF, GLANCE, Advice, Detail, Section, Text, note
+from hpcprof.views.sections import EVERYWHERE, section
+
+MOST_FINDINGS = {GLANCE: 3, BRIEF: 5}
+
+
+@section(10, ("findings", "verdict"), shown=EVERYWHERE)
+def findings(run: RunAnalysis, detail: Detail) -> Section | None:
+    shown = run.findings[: MOST_FINDINGS.get(detail)]
+    advice = [Advice(i, f.kind, _at_stake(f), f.message, f.advice) for i, f in enumerate(shown, 1)]
+    verdict = [Text(run.verdict, "note" if detail is GLANCE else "")] if run.verdict else []
+    if detail is GLANCE:
+        about = f"{len(run.findings)}; `hpcprof report` says what to change" if shown else ""
+        return Section("Findings", advice or verdict, about) if len(run.ranks) else None
+    rest = ", ".join(found.kind for found in run.findings[len(shown) :])
+    cut = [note(f"and, less costly: {rest}")] if rest else []
+    about = "the most costly first" if len(shown) > 1 else ""
+    return Section("Findings", [*advice, *cut, *verdict], about)
+
+
+def _at_stake(finding: Finding) -> str:
+    """As in "12m30s at stake, 53 core-hours"."""
+    cost_sec, hours = finding.cost_sec, finding.core_hours
+    cores = f", {hours:,.{0 if hours >= 10 else 1}f} core-hours" if hours >= 0.1 else ""
+    return f"{seconds(cost_sec)} at stake{cores}" if cost_sec else ""

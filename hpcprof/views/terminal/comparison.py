@@ -1,0 +1,152 @@
+"""A comparison of two runs, as text and as JSON."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import pandas as pd
+
+from hpcprof.analysis.across_runs.compare import Change, Comparison, speedup
+from hpcprof.analysis.run import RunAnalysis
+from hpcprof.text import format_bytes, format_seconds
+from hpcprof.views.aligned import UNOBSERVED, shorten
+from hpcprof.views.figures import number, plural
+from hpcprof.views.model import Block, Column, Fact, Item, Section, Table, Text, note
+
+MOST_PARTS = 15
+SHOWN_SHARE = 0.002  # of the longer run's elapsed time; a smaller change is only counted
+
+_FORMATS: dict[str, Callable[[float], str]] = {
+    "s": format_seconds,
+    "bytes": format_bytes,
+    "samples/s": lambda rate: f"{number(rate)}/s",
+    "share": "{:.1%}".format,
+}
+
+
+def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change | str]) -> str:
+    def run(run: RunAnalysis) -> dict[str, object]:
+        return {"directory": str(run.directory), "n_ranks": run.n_ranks, "state": run.state}
+
+    def rows(changes: list[Change]) -> list[dict[str, object]]:
+        return [asdict(c) | {"relative": c.relative, "failed": c in failed} for c in changes]
+
+    check = {"limit": limit, "passed": not failed, "failures": list(map(_failure, failed))}
+    document = {
+        "a": run(comparison.a),
+        "b": run(comparison.b),
+        "overall": rows(comparison.overall),
+        "parts": rows(comparison.parts),
+        "notes": comparison.notes,
+        "check": None if limit is None else check,
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def sections(
+    comparison: Comparison, limit: float | None, failed: Sequence[Change | str]
+) -> list[Section]:
+    a, b = comparison.a, comparison.b
+    floor_sec = SHOWN_SHARE * max(a.elapsed_sec or 0.0, b.elapsed_sec or 0.0)
+    shown = [c for c in comparison.parts if abs(c.difference) >= floor_sec][:MOST_PARTS]
+    blocks: list[Block] = [
+        Fact(label, f"{run.directory} ({plural(run.n_ranks, 'rank')}, {run.state})")
+        for label, run in (("A", a), ("B", b))
+    ]
+    blocks += [Fact("Note", text, "warning") for text in comparison.notes]
+    blocks.append(Fact("Result", " ".join(_summary(comparison, shown)), "strong"))
+    found = [Section("Runs", blocks)]
+    if shown:
+        found.append(_parts(shown, len(comparison.parts) - len(shown)))
+    rows = [[c.name, _value(c, c.a), _value(c, c.b), _percent(c)] for c in comparison.overall]
+    found.append(Section("The job", [_table(["", "A", "B", "change"], rows, 1)]))
+    if limit is not None:
+        verdict = "FAILED: worse" if failed else "Passed: nothing is worse"
+        blocks = [Text(f"{verdict} by more than {100 * limit:g}%.", "bad" if failed else "good")]
+        found.append(Section("Check", blocks + [Item(_failure(f)) for f in failed]))
+    return found
+
+
+def _table(header: list[str], rows: list[list[str]], n_names: int) -> Table:
+    """Each row has a unit of its own, so the figures come here as text."""
+    columns = [Column(name, str(i), str if i >= n_names else None) for i, name in enumerate(header)]
+    frame = pd.DataFrame(rows, columns=[column.key for column in columns])
+    return Table("changes", frame, columns, most=len(rows))
+
+
+def _parts(shown: list[Change], n_hidden: int) -> Section:
+    rows = [["", "", "A", "B", "change", "", "calls"], *map(_part_row, shown)]
+    if not any(row[-1] for row in rows[1:]):
+        rows = [row[:-1] for row in rows]
+    blocks: list[Block] = [_table(rows[0], rows[1:], 2)]
+    if n_hidden:
+        blocks.append(note(f"({plural(n_hidden, 'smaller change')}; --json has them)"))
+    return Section(
+        "What changed", blocks, "own work on the busiest rank; waiting as the ranks' mean"
+    )
+
+
+def _summary(comparison: Comparison, shown: list[Change]) -> list[str]:
+    if not comparison.parts and all(change.a == change.b for change in comparison.overall):
+        return ["No change."]
+    elapsed = comparison.overall[0]
+    relative = elapsed.relative or 0.0
+    how = "longer" if relative > 0 else "less time"
+    sentences = [
+        f"B took {abs(relative):.1%} {how}." if abs(relative) >= 5e-4 else "B took as long."
+    ]
+    if shown:
+        name = shorten(shown[0].name, 60)
+        sentences[0] += f" The largest change is {name}, {_signed(shown[0].difference)}."
+    growth = comparison.b.n_ranks / comparison.a.n_ranks
+    if growth != 1 and (found := speedup(comparison)):
+        factor, basis = found
+        sentences.append(
+            f"On {growth:.3g} times the ranks, the speed-up by {basis} is {factor:.2f}, "
+            f"a scaling efficiency of {factor / growth:.0%}."
+        )
+    return sentences
+
+
+def _part_row(change: Change) -> list[str]:
+    was, now = change.counts_a, change.counts_b
+    return [
+        change.name,
+        "waiting" if change.kind in ("wait", "mpi") else "work",
+        _value(change, change.a),
+        _value(change, change.b),
+        _signed(change.difference),
+        "new" if change.a is None else "gone" if change.b is None else _percent(change),
+        _ratio(now / was) if was and now and was != now else "",
+    ]
+
+
+def _failure(failure: Change | str) -> str:
+    if isinstance(failure, str):
+        return failure
+    words = f"{failure.name}: {_value(failure, failure.a)} to {_value(failure, failure.b)}"
+    if failure.kind == "region":
+        return f"{words}, which adds {failure.regression:.1%} of A's elapsed time"
+    return f"{words}, {_percent(failure)}"
+
+
+def _value(change: Change, value: float | None) -> str:
+    return UNOBSERVED if value is None else _FORMATS[change.unit](value)
+
+
+def _signed(seconds: float) -> str:
+    return ("+" if seconds > 0 else "") + format_seconds(seconds)
+
+
+def _percent(change: Change) -> str:
+    if change.relative is None:
+        return UNOBSERVED
+    if change.unit == "share" and abs(change.difference) >= 5e-4:
+        return f"{100 * change.difference:+.1f} points"
+    return "0%" if change.unit == "share" else _ratio(1 + change.relative)
+
+
+def _ratio(ratio: float) -> str:
+    if ratio >= 10:
+        return f"x{ratio:,.0f}"
+    return "0%" if abs(ratio - 1) < 5e-4 else f"{ratio - 1:+.{0 if ratio >= 2 else 1}%}"

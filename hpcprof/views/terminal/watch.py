@@ -1,0 +1,41 @@
+"""A running job at a glance: as one screen, or as one line."""
+
+import time
+
+from hpcprof.analysis.run import RunAnalysis
+from hpcprof.text import printable
+from hpcprof.views.figures import number, rows_of, size
+from hpcprof.views.model import GLANCE
+from hpcprof.views.sections import build, job, places, status
+from hpcprof.views.terminal import Line, lay_out
+
+
+def screen(run: RunAnalysis, width: int, height: int | None = None) -> list[Line]:
+    """At most `height` lines: the gaps go first, and then the ends of the longest sections."""
+    parts = [lay_out([section], width, GLANCE) for section in build(run, GLANCE)]
+    if height is None or sum(len(part) + 1 for part in parts) - 1 <= height:
+        return [line for part in parts for line in ([], *part)][1:]
+    while sum(map(len, parts)) > height and len(parts) > 1:
+        longest = max(reversed(parts[1:]), key=len)
+        if len(longest) > 3:
+            longest.pop()
+        else:
+            parts.pop()
+    return [line for part in parts for line in part][:height]
+
+
+def line(run: RunAnalysis) -> str:
+    """For a pipe or a log."""
+    parts = [job.state(run).text, *(fact.text for fact in job.cause(run))]
+    parts += [f"{fact.text} {fact.label.lower()}" for fact in status.absent(run)]
+    for phase in rows_of(run.rates.dropna(subset="sustained_rate"), 3):
+        parts.append(f"{phase.phase} {number(phase.sustained_rate)} samples/s")
+    if node := status.fullest_node(run):
+        limit = f" of {size(node.limit_bytes)}" if node.limit_bytes > 0 else ""
+        parts.append(f"memory {size(node.held)}{limit}")
+    if run.efficiency and run.n_ranks > 1:
+        parts.append(f"rank {run.efficiency.max_work_rank} works most")
+    parts += [places.place_words(place, run.is_live) for place in rows_of(run.places, 1)]
+    if run.findings:
+        parts.append("findings: " + ", ".join(finding.kind for finding in run.findings))
+    return printable(f"{time.strftime('%H:%M:%S')} " + " | ".join(parts))
