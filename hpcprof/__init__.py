@@ -3,8 +3,6 @@
 Names load on first use: ten thousand ranks import this package at once from one file system.
 """
 
-__version__ = "0.1.0"
-
 TYPE_CHECKING = False  # importing typing would cost every rank 4 ms
 if TYPE_CHECKING:
     from hpcprof.analysis.across_runs.aggregate import aggregate as aggregate
@@ -33,6 +31,7 @@ if TYPE_CHECKING:
     from hpcprof.toolbox.pstat import print_stats as print_stats
     from hpcprof.toolbox.timelogger import TimeLogger as TimeLogger
     from hpcprof.toolbox.timelogger import timeit as timeit
+    from hpcprof.version import __version__ as __version__
 
 _HOMES = {
     "aggregate": "analysis.across_runs.aggregate",
@@ -63,6 +62,7 @@ _HOMES = {
     "inspect_object": "toolbox.pickles.inspection",
 }
 __all__ = list(_HOMES)
+_HOMES["__version__"] = "version"
 
 if not TYPE_CHECKING:
 

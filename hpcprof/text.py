@@ -4,6 +4,8 @@ import math
 import zlib
 from collections.abc import Iterable
 
+FOLDED = "(other)"  # the name of the row that takes whatever is past a limit
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot drive the terminal."""
@@ -75,6 +77,15 @@ def parse_ranges(text: str) -> list[int]:
     """The inverse of `format_ranges`."""
     bounds = (part.split("-") for part in text.split(",") if part)
     return [n for pair in bounds for n in range(int(pair[0]), int(pair[-1]) + 1)]
+
+
+def signal_name(number: int) -> str:
+    import signal  # not for every rank that imports this module
+
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
 
 
 def _three_digits(value: float) -> str:

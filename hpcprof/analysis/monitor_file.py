@@ -9,7 +9,7 @@ import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first, number_groups, total
 from hpcprof.analysis.records import Array
-from hpcprof.analysis.tables.series import task_summary
+from hpcprof.analysis.tables.series import pool_tasks
 from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5
 
@@ -98,4 +98,4 @@ def _tasks(columns: dict[str, Array]) -> pd.DataFrame:
         "received": columns["received"],
         "mem_gb": columns["mem_gb"],
     }
-    return task_summary(pd.DataFrame(each))
+    return pool_tasks(pd.DataFrame(each))

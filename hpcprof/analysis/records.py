@@ -1,13 +1,15 @@
-"""A snapshot's raw tables as DataFrames, and its facts as values."""
+"""A snapshot's raw tables as DataFrames, its facts as values, and the readers that use them."""
 
 import json
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hpcprof.store.facts import Key, Value
 from hpcprof.store.schema import TABLES
 from hpcprof.store.snapshot import Snapshot
 
@@ -37,6 +39,7 @@ class Records:
         self._texts = np.array(snapshot.texts, dtype=object)
         self._tables: dict[str, Array] = {}
         self._facts: dict[str, dict[int, Any]] = {}
+        self.results: dict[object, Any] = {}  # of the functions marked `once`
 
     def table(self, name: str) -> Array:
         """The structured array of a table: by rank and row, with texts as codes."""
@@ -55,9 +58,10 @@ class Records:
         texts = self._snapshot.texts
         return texts.index(text) if text in texts else -1
 
-    def frame(self, name: str, *optional: str, order: Array | None = None) -> pd.DataFrame:
-        """A table with `rank` and its texts. The `optional` integer columns get NaN for -1."""
+    def frame(self, name: str, order: Array | None = None) -> pd.DataFrame:
+        """A table with `rank` and its texts. A column whose default is -1 has NaN for that."""
         table = self.table(name)
+        optional = [c for c, default in TABLES[name]._field_defaults.items() if default == -1]
         kinds = {"rank": int, **TABLES[name].__annotations__} | dict.fromkeys(optional, float)
         columns = {c: np.empty(len(table), float if k is float else int) for c, k in kinds.items()}
         # A block at a time, so that each row comes from memory once and not once a column.
@@ -71,8 +75,19 @@ class Records:
         columns |= {c: self.texts(columns[c]) for c, kind in kinds.items() if kind is str}
         return pd.DataFrame(columns, copy=False)
 
-    def facts(self, key: str) -> dict[int, Any]:
-        """By rank, the value of a fact. Ranks with equal values share one object."""
+    def facts(self, key: Key[Value]) -> dict[int, Value]:
+        """By rank, the value of a fact."""
+        stored = self.stored_facts(key)
+        distinct = {id(value): value for value in stored.values()}
+        typed = {number: key.from_json(value) for number, value in distinct.items()}
+        return {rank: typed[id(value)] for rank, value in stored.items()}
+
+    def fact(self, key: Key[Value]) -> Value | None:
+        """A fact's value on the lowest rank that has it."""
+        return next(map(key.from_json, self.stored_facts(key).values()), None)
+
+    def stored_facts(self, key: str) -> dict[int, Any]:
+        """By rank, a fact as its JSON has it. Ranks with equal values share one object."""
         if key not in self._facts:
             table = self.table("facts")
             texts = self._snapshot.texts
@@ -87,9 +102,28 @@ class Records:
     def _fact_keys(self) -> list[int]:
         return list(np.unique(self.table("facts")["key"]))
 
-    def fact(self, key: str, default: Any = None) -> Any:
-        """A fact's value on the lowest rank that has it."""
-        return next(iter(self.facts(key).values()), default)
+
+Reader = Callable[[Records], pd.DataFrame]
+READERS: dict[str, Reader] = {}
+
+
+def once(function: Callable[[Records], Value]) -> Callable[[Records], Value]:
+    """Work the result out once for each reading, and share it between callers."""
+
+    @wraps(function)
+    def remembering(records: Records) -> Value:
+        if function not in records.results:
+            records.results[function] = function(records)
+        result: Value = records.results[function]
+        return result
+
+    return remembering
+
+
+def reader(function: Reader) -> Reader:
+    """Declare a table of `Run`, which takes the function's name and its docstring."""
+    READERS[function.__name__] = once(function)
+    return READERS[function.__name__]
 
 
 def _parse(text: str) -> Any:

@@ -2,12 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_bytes, format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _MIB = 1 << 20
 _OTHERS_BYTES = 128 * _MIB  # on the first node: the batch script, the launcher and the writer
@@ -28,7 +25,7 @@ class Submission:
     is_lower_bound: bool  # the run did not complete, so the job may need more
 
 
-def submission(run: "RunAnalysis") -> Submission | None:
+def submission(run: RunState) -> Submission | None:
     """None outside Slurm, and while the run is live."""
     if not run.info["job"] or run.is_live or run.ranks.empty:
         return None
@@ -38,7 +35,7 @@ def submission(run: "RunAnalysis") -> Submission | None:
     return Submission(requests, lines, not is_whole)
 
 
-def _memory(run: "RunAnalysis", is_whole: bool) -> Request | None:
+def _memory(run: RunState, is_whole: bool) -> Request | None:
     ranks, margin = run.ranks, run.thresholds["memory_margin"]
     if ranks["peak_bytes"].isna().all():
         return None
@@ -59,7 +56,7 @@ def _memory(run: "RunAnalysis", is_whole: bool) -> Request | None:
     return Request("--mem", value, reason)
 
 
-def _time(run: "RunAnalysis", is_whole: bool) -> Request:
+def _time(run: RunState, is_whole: bool) -> Request:
     margin, limit = run.thresholds["time_margin"], run.info["time_limit"] or {}
     took_sec, limit_sec = run.elapsed_sec or 0.0, limit.get("limit_sec") or 0.0
     what = "for this launch"
@@ -84,7 +81,7 @@ def _time(run: "RunAnalysis", is_whole: bool) -> Request:
     return Request("--time", f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:00", reason)
 
 
-def _cpus(run: "RunAnalysis", is_whole: bool) -> Request | None:
+def _cpus(run: RunState, is_whole: bool) -> Request | None:
     ranks = run.ranks
     if ranks["cpu_sec"].isna().all():
         return None

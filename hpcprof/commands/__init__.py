@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import hpcprof
 from hpcprof.errors import HpcprofError, LaunchError
 from hpcprof.text import printable
+from hpcprof.version import __version__
 
 COMMANDS = {
     "run": "profile a program; put it last before the program on the launch line",
@@ -41,7 +41,7 @@ def _overview() -> _Parser:
         epilog="example:\n  mpiexec -n 4 hpcprof run train.py\n  hpcprof report",
         formatter_class=_formatter,
     )
-    parser.add_argument("--version", action="version", version=f"hpcprof {hpcprof.__version__}")
+    parser.add_argument("--version", action="version", version=f"hpcprof {__version__}")
     choices = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         choices.add_parser(name, help=summary)

@@ -74,7 +74,7 @@ def _check_page_path(path: Path) -> None:
 def _read(path: Path | None, config: str | None) -> Run | MonitorFile:
     thresholds = None
     if config:
-        from hpcprof.record.job.config import read_config
+        from hpcprof.record.job.config_file import read_config
 
         thresholds = read_config(config, DEFAULTS).thresholds
     try:

@@ -56,8 +56,9 @@ def _config(args: argparse.Namespace) -> configs.Config:
     config = configs.Config()
     if path := args.config or os.environ.get("HPCPROF_CONFIG"):
         from hpcprof.analysis.thresholds import DEFAULTS
+        from hpcprof.record.job.config_file import read_config  # PyYAML loads only for a file
 
-        config = configs.read_config(path, DEFAULTS)
+        config = read_config(path, DEFAULTS)
     config = configs.apply_environment(config, os.environ)
     for key in ("output", "interval", "gather"):
         if (text := getattr(args, key)) is not None:

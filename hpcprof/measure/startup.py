@@ -14,7 +14,6 @@ _WORKER_MARKS = (
     "from multiprocessing.forkserver import main",
     "joblib.externals.loky",
 )
-_PF_FORKNOEXEC = 0x40
 
 _booted = False
 
@@ -32,9 +31,9 @@ def _join_run() -> None:
     if protocol.BOOT_VARIABLE not in os.environ and _was_forked():
         link.note_forked()  # a worker, whose parent has not measured anything yet
         return
-    settings = json.loads(os.environ[protocol.SETTINGS_VARIABLE])
+    settings = protocol.Settings(**json.loads(os.environ[protocol.SETTINGS_VARIABLE]))
     link.join(os.environ[protocol.ADDRESS_VARIABLE], settings)
-    crash.install(settings["abort_on_exception"])
+    crash.install(settings.abort_on_exception)
 
 
 def leave_if_stale() -> None:
@@ -44,15 +43,16 @@ def leave_if_stale() -> None:
 
 
 def _was_forked() -> bool:
-    with open("/proc/self/stat", "rb") as file:
-        return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_FORKNOEXEC)
+    from hpcprof.system import proc
+
+    return proc.stat("self").is_fork
 
 
 def boot() -> None:
     """For the Python that `hpcprof run` starts itself, before its script."""
     global _booted
     _booted = True
-    if link.setting("gather"):
+    if link.settings.gather:
         link.attempt(_prepare_gather)
     atexit.register(stop_samplers)
     start_samplers()
@@ -68,9 +68,9 @@ def _prepare_gather() -> None:
 
 
 def start_samplers() -> None:
-    if link.setting("stacks"):
+    if "stacks" in link.settings.collectors:
         link.attempt(_start_stacks)
-    if link.setting("cprofile"):
+    if "cprofile" in link.settings.collectors:
         link.attempt(_start_cprofile)
 
 

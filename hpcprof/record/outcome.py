@@ -1,6 +1,5 @@
 """How a rank's program ended."""
 
-import signal
 from typing import NamedTuple
 
 from hpcprof.store.schema import NAN
@@ -34,10 +33,3 @@ class Closing(NamedTuple):
 def from_exit_code(ended_at: float, code: int) -> Outcome:
     """A negative code is a signal."""
     return Outcome(ended_at, status=code) if code >= 0 else Outcome(ended_at, signal=-code)
-
-
-def signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

@@ -5,6 +5,8 @@ import os
 import signal
 from collections.abc import Mapping
 
+from hpcprof.system import proc
+
 
 def spawn_helper(
     command: list[str], env: Mapping[str, str], stdin: int, stderr: int | None = None
@@ -27,7 +29,7 @@ def spawn_helper(
 def inherited_descriptors() -> list[int]:
     """Those beyond stdio that a child would inherit."""
     found = []
-    for fd in map(int, os.listdir("/proc/self/fd")):
+    for fd in proc.descriptors("self"):
         with contextlib.suppress(OSError):
             if fd > 2 and os.get_inheritable(fd):
                 found.append(fd)

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hpcprof.store.schema import FORMAT_VERSION, TABLES
+from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 
 MAGIC = b"\xc8PB\x1a"
 # magic, checksum of all that follows it, version, flags, rank, ranks, sequence, payload's length
 HEADER = struct.Struct("<4sIHHIIII")
-SECTION = struct.Struct("<BI")  # table, rows
+SECTION = struct.Struct("<BIH")  # table, rows, bytes in a row
 TEXT = struct.Struct("<II")  # number, length
 TEXTS = 255  # the section that defines texts
 FULL, LAST = 1, 2  # flags: every total is here; the rank has ended
@@ -19,11 +19,13 @@ MAX_RANKS = 1 << 20
 MAX_ROWS = 1 << 21  # of one rank in one table
 
 _CODES = {int: "q", float: "d", str: "I"}
+_KINDS = {number: TABLES[name].__annotations__.values() for number, name in NAMES.items()}
 # By table number: the row's own number, then its columns.
-ROWS = [
-    struct.Struct("<I" + "".join(_CODES[kind] for kind in table.__annotations__.values()))
-    for table in TABLES.values()
-]
+ROWS = {n: struct.Struct("<I" + "".join(map(_CODES.__getitem__, k))) for n, k in _KINDS.items()}
+_BLANKS = {n: ROWS[n].pack(0, *map(NOT_OBSERVED.__getitem__, k)) for n, k in _KINDS.items()}
+# Format 1 did not store the width of a row.
+_SECTION_1 = struct.Struct("<BI")
+_WIDTHS_1 = (12, 184, 84, 104, 36, 40, 40, 32, 48, 48, 64, 84, 36, 24, 28, 28, 44, 36, 32, 60)
 
 
 class Header(NamedTuple):
@@ -38,6 +40,7 @@ class Header(NamedTuple):
 class Contents(NamedTuple):
     texts: list[tuple[int, bytes]]
     sections: list[tuple[int, int, bytes]]  # table, rows, and their bytes, still shuffled
+    has_unknown: bool  # a table or a column that only a later release knows was left out
 
 
 def encode(
@@ -51,10 +54,10 @@ def encode(
     """Frame the texts, and the packed rows of each table."""
     parts = [TEXT.pack(number, len(text)) + text for number, text in texts]
     if parts:
-        parts.insert(0, SECTION.pack(TEXTS, len(parts)))
+        parts.insert(0, SECTION.pack(TEXTS, len(parts), 0))
     for table, packed in rows.items():
         width = ROWS[table].size
-        parts.append(SECTION.pack(table, len(packed) // width))
+        parts.append(SECTION.pack(table, len(packed) // width, width))
         # Byte 0 of every row, then byte 1, and so on: counters' high bytes then vanish in zlib.
         # Byte 0, the lowest of the row's number, goes as the step from the row before.
         lowest = packed[::width]
@@ -96,30 +99,41 @@ def header(frame: bytes) -> Header:
 
 
 def decode(frame: bytes) -> Contents:
-    """Unpack a frame that `split` gave. Raises ValueError if it breaks the format or a limit."""
+    """Unpack a frame that `split` gave, into rows with the columns of this release.
+
+    Raises ValueError if it breaks the format or a limit.
+    """
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    section = SECTION if header(frame).version > 1 else _SECTION_1
     texts, sections = [], []
-    at = 0
+    at, has_unknown, n_bytes = 0, False, 0
     try:
         payload = inflater.decompress(frame[HEADER.size :], MAX_PAYLOAD_BYTES)
         if not inflater.eof:
             raise ValueError("the payload is cut short or too large")
-        size = len(payload)
-        while at < size:
-            table, count = SECTION.unpack_from(payload, at)
-            at += SECTION.size
-            if table != TEXTS:
-                start, at = at, at + count * ROWS[table].size
-                sections.append((table, count, payload[start:at]))
-                continue
+        while at < len(payload):
+            table, count, *stated = section.unpack_from(payload, at)
+            at += section.size
             if count > MAX_ROWS:
-                raise ValueError("too many texts")
-            for _ in range(count):
-                number, length = TEXT.unpack_from(payload, at)
-                at += TEXT.size + length
-                texts.append((number, payload[at - length : at]))
+                raise ValueError("too many rows or texts")
+            if table == TEXTS:
+                for _ in range(count):
+                    number, length = TEXT.unpack_from(payload, at)
+                    at += TEXT.size + length
+                    texts.append((number, payload[at - length : at]))
+                continue
+            width, blank = stated[0] if stated else _WIDTHS_1[table], _BLANKS.get(table, b"")
+            start, at, n_bytes = at, at + count * width, n_bytes + count * len(blank)
+            if width < 4 or n_bytes > 2 * MAX_PAYLOAD_BYTES:
+                raise ValueError("its rows are too narrow")
+            has_unknown |= width > len(blank)
+            if blank:
+                # Rows are stored byte by byte, so their last columns are the section's last bytes.
+                known = payload[start : start + count * min(width, len(blank))]
+                missing = b"".join([bytes([byte]) * count for byte in blank[width:]])
+                sections.append((table, count, known + missing))
     except (zlib.error, struct.error, IndexError) as error:
         raise ValueError(f"the payload is malformed: {error}") from error
-    if at != size:
+    if at != len(payload):
         raise ValueError("a section is longer than the payload")
-    return Contents(texts, sections)
+    return Contents(texts, sections, has_unknown)

@@ -8,11 +8,12 @@ import numpy as np
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import batch, journal
-from hpcprof.store.schema import FORMAT_VERSION, TABLES
+from hpcprof.store.schema import FORMAT_VERSION, NAMES, TABLES
 from hpcprof.store.table import KEY, Array, Table, grown
 
 NOT_RECORDED = "(name not recorded)"
 NOT_RECORDED_CODE = 1
+UPGRADE = "a later hpcprof recorded measurements that this one cannot read; upgrade hpcprof"
 TEXT_CODES = "text_codes"  # a table like the others: its rows are the ranks' text numbers
 
 _KINDS = {int: "<i8", float: "<f8", str: "<i4"}
@@ -27,7 +28,6 @@ TEXT_COLUMNS = {
 # By rank: its highest sequence, whether its last batch is here, and how many came by the gather.
 RANK = np.dtype([("sequence", "<u4"), ("ended", "<u4"), ("gathered", "<u4")])
 
-_NAMES = list(TABLES)
 _STEP_BYTES = 2 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
 
 
@@ -48,6 +48,7 @@ class Merged:
         self.n_batches = 0  # merged by this object, repeats aside
         self.n_gaps = 0  # times that a rank's batch came before an earlier one
         self.n_refused = 0  # intact frames that broke the format or a limit
+        self.has_unknown = False  # the run has tables or columns that only a later release knows
         self._codes = {text.encode(): code for code, text in enumerate(self.texts)}
         self._streaks: dict[int, tuple[int, int]] = {}  # by rank: sequences merged with no gap
         self._queue = _Queue()
@@ -103,7 +104,7 @@ class Merged:
             self.tables[TEXT_CODES].merge(codes)
         unshuffled = defaultdict(list)
         for (number, count), (keys, parts) in queue.sections.items():
-            table = self.tables[_NAMES[number]]
+            table = self.tables[NAMES[number]]
             rows = np.empty((len(parts), count, table.dtype.itemsize), np.uint8)
             rows[:, :, :8] = np.array(keys, "<u4").view(np.uint8).reshape(-1, 1, 8)
             shuffled = np.frombuffer(b"".join(parts), np.uint8).reshape(len(parts), -1, count)
@@ -111,7 +112,7 @@ class Merged:
             rows[:, :, 8] = shuffled[:, 0].cumsum(axis=1, dtype=np.uint8)
             unshuffled[number].append(rows.reshape(-1))
         for number, arrays in unshuffled.items():
-            table = self.tables[_NAMES[number]]
+            table = self.tables[NAMES[number]]
             table.merge(np.concatenate(arrays).view(table.dtype))
         if queue.heads:
             ranks, n_ranks, sequences, last, gathered = np.array(queue.heads, np.uint32).T
@@ -152,6 +153,7 @@ class Merged:
                 parts.append(shuffled)
                 queue.n_bytes += len(shuffled)
         self.n_batches += 1
+        self.has_unknown |= contents.has_unknown
 
 
 class _Queue:

@@ -13,8 +13,8 @@ from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5
 from hpcprof.store.batch import MAX_RANKS
 from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
-from hpcprof.store.schema import FORMAT_VERSION
-from hpcprof.store.table import Array, Table
+from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
+from hpcprof.store.table import KEY, Array, Table
 
 FORMAT = b"hpcprof"
 RAW = "raw"  # the group of all that hpcprof itself reads back
@@ -28,6 +28,7 @@ PROGRESS: dict[str, np.dtype[Any]] = {
 }
 LAYOUT: dict[str, np.dtype[Any]] = TEXTS | DTYPES | PROGRESS
 _PART_BYTES = 4 << 20
+_TABLES_1 = " ".join(NAMES[number] for number in range(20)).encode()  # format 1 did not list them
 
 
 class NotAProfileError(HpcprofError):
@@ -57,6 +58,9 @@ class Profile:
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        # Listed, so that a table that was lost is not taken for one that was never recorded.
+        listed = file.attrs.get("tables", _TABLES_1)
+        self._tables = set(bytes(listed).decode().split())
         journals = self._read("journals")
         offsets = {os.fsdecode(name): max(offset, 0) for offset, name in journals.tolist()}
         ((closed, cpu_sec),) = self._read("writer").tolist()
@@ -66,13 +70,15 @@ class Profile:
 
     def size_bytes(self, table: str) -> int:
         """In memory."""
-        return len(self._dataset(table)) * DTYPES[table].itemsize
+        return len(self._dataset(table)) * DTYPES[table].itemsize if table in self._tables else 0
 
     def merge_table(self, name: str, table: Table) -> None:
+        if name not in self._tables:
+            return
         dataset = self._dataset(name)
         table.reserve(len(dataset) * 5 // 4)  # with room for the journals' rows
         for rows in _parts(dataset):
-            table.merge(_checked(name, rows))
+            table.merge(_checked(name, _with_our_columns(name, rows)))
 
     def merge_texts(self, merged: Merged) -> None:
         numbers = _checked(TEXT_CODES, self._read(TEXT_CODES))
@@ -89,6 +95,10 @@ class Profile:
 
     def merge_progress(self, merged: Merged) -> None:
         """Call this last: it claims that all before the offsets has been merged."""
+        merged.has_unknown |= any(
+            name not in TABLES or self._dataset(name).dtype.itemsize > DTYPES[name].itemsize
+            for name in self._tables
+        )
         ranks = self.progress.ranks
         merged.widen(len(ranks))
         for column in ("sequence", "ended", "gathered"):
@@ -99,7 +109,10 @@ class Profile:
 
     def _dataset(self, name: str) -> Any:
         dataset = hdf5.dataset(self._file, f"{RAW}/{name}")
-        if dataset.dtype != LAYOUT[name]:
+        theirs, ours = dataset.dtype, LAYOUT[name]
+        # Releases only add columns to a table, at its end.
+        shared = max(min(len(theirs.descr), len(ours.descr)), len(KEY) + 1)
+        if theirs != ours and (name not in TABLES or theirs.descr[:shared] != ours.descr[:shared]):
             raise ValueError(f"{name} has the wrong columns")
         return dataset
 
@@ -118,6 +131,16 @@ def _parts(dataset: Any) -> Iterator[Array]:
         source.select_hyperslab((start,), rows.shape)
         dataset.id.read(hdf5.load_h5py().h5s.create_simple(rows.shape), source, rows, file_type)
         yield rows
+
+
+def _with_our_columns(name: str, rows: Array) -> Array:
+    if rows.dtype == DTYPES[name]:
+        return rows
+    fitted = np.empty(len(rows), DTYPES[name])
+    kinds = {column: int for column, _ in KEY} | TABLES[name].__annotations__
+    for column, kind in kinds.items():
+        fitted[column] = rows[column] if column in (rows.dtype.names or ()) else NOT_OBSERVED[kind]
+    return fitted
 
 
 def _checked(name: str, rows: Array) -> Array:

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5, profile, rundir
-from hpcprof.store.merged import DTYPES, TEXT_CODES, Merged
+from hpcprof.store.merged import DTYPES, TEXT_CODES, UPGRADE, Merged
 from hpcprof.store.plain_tables import MIRRORS, PlainTables
 from hpcprof.store.profile import LAYOUT, RAW
 from hpcprof.store.schema import FORMAT_VERSION, TABLES
@@ -105,6 +106,8 @@ class _Growing:
 
 def write_closed(merged: Merged, directory: Path, cpu_sec: Callable[[], float]) -> None:
     """Put a compact, ordinary file in place. If it is whole, the journals there go."""
+    if merged.has_unknown:  # the new file would lack them
+        raise HpcprofError(f"{merged.directory}: {UPGRADE}")
     with _draft(directory) as draft:
         try:
             _write_draft(draft, merged, cpu_sec)
@@ -162,7 +165,11 @@ def _heap(texts: list[str]) -> tuple[Array, Array]:
 
 
 def _progress(merged: Merged, *, closed: bool, cpu_sec: float) -> dict[str, Array]:
-    offsets = [(offset, os.fsencode(name)) for name, offset in merged.offsets.items()]
+    # What this release cannot read is only in the journals, so readers must not skip any of them.
+    offsets = [
+        (0 if merged.has_unknown else offset, os.fsencode(name))
+        for name, offset in merged.offsets.items()
+    ]
     return {
         "ranks": merged.ranks,
         "writer": np.array([(closed, cpu_sec)], LAYOUT["writer"]),
@@ -181,6 +188,7 @@ def _create(path: Path) -> Any:
     )
     file.attrs["format"] = np.bytes_(profile.FORMAT)
     file.attrs["format_version"] = FORMAT_VERSION
+    file.attrs["tables"] = np.bytes_(" ".join(TABLES))
     return file
 
 

@@ -6,22 +6,46 @@ sum. A series is a table whose row numbers are reused: each row is a true point,
 
 An `int` is stored as int64, a `float` as float64, and a `str` as the number of a text. What was
 not observed is -1, NaN or the empty text. `elapsed_sec` counts from the rank's own start.
+
+To add a table, declare it here with a new number. To add a column, put it last, with "not
+observed" as its default. Older runs then read as not observed, with no other change. Never remove,
+reorder or retype a column, and never reuse a number.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of the layout around the tables; new tables and columns leave it as it is
 NAN = float("nan")
-FOLDED = "(other)"  # the name of the row that takes whatever is past a limit
+NOT_OBSERVED = {int: -1, float: NAN, str: 0}  # as stored: text number 0 is the empty text
+Row = TypeVar("Row", bound=NamedTuple)
+
+TABLES: dict[str, type[NamedTuple]] = {}
+NAMES: dict[int, str] = {}  # by a table's number in a batch, which is below 255
+SERIES: set[str] = set()
 
 
+def table(name: str, number: int, *, series: bool = False) -> Callable[[type[Row]], type[Row]]:
+    def declare(row: type[Row]) -> type[Row]:
+        if name in TABLES or number in NAMES:
+            raise ValueError(f"table {number}, {name}: that name or number is taken")
+        TABLES[name], NAMES[number] = row, name
+        if series:
+            SERIES.add(name)
+        return row
+
+    return declare
+
+
+@table("facts", 0)
 class Fact(NamedTuple):
-    """Something that a rank learns once. The value is JSON; docs/formats.md lists the keys."""
+    """Something that a rank learns once. The value is JSON; facts.py lists the keys."""
 
     key: str
     value: str
 
 
+@table("status", 1)
 class Status(NamedTuple):
     """A rank's one row about itself, sent at every tick. Figures cover its whole process tree."""
 
@@ -31,7 +55,7 @@ class Status(NamedTuple):
     interval_sec: float  # until the next tick
     cpu_sec: float = NAN
     runnable_sec: float = NAN  # threads were ready to run but had no core
-    busy_threads: int = -1  # the most that used over a fifth of one tick, running or ready
+    busy_threads: int = -1  # the most that were running or ready for over a fifth of one tick
     rss_bytes: int = -1  # shared pages counted once
     peak_bytes: int = -1
     read_bytes: int = -1  # through read calls, cached or not
@@ -50,21 +74,23 @@ class Status(NamedTuple):
     system_sec: float = NAN  # the part of cpu_sec spent in the kernel
 
 
+@table("resources", 2, series=True)
 class Resource(NamedTuple):
     """A series: one point a tick. Totals so far stay exact when points are thinned out."""
 
     elapsed_sec: float
     cpu_percent: float  # over the tick that ended here; 100 is one core
-    rss_bytes: int  # the most seen in that tick
-    cpu_sec: float
-    wait_sec: float
-    read_bytes: int
-    write_bytes: int
-    gpu_busy_sec: float  # mean over the rank's devices
-    gpu_memory_bytes: int
+    rss_bytes: int = -1  # the most seen in that tick
+    cpu_sec: float = NAN
+    wait_sec: float = NAN
+    read_bytes: int = -1
+    write_bytes: int = -1
+    gpu_busy_sec: float = NAN  # mean over the rank's devices
+    gpu_memory_bytes: int = -1
     runnable_sec: float = NAN
 
 
+@table("regions", 3)
 class Region(NamedTuple):
     """A call path, summed over threads. Times include children, and entries still open."""
 
@@ -83,6 +109,7 @@ class Region(NamedTuple):
     memory_peak_bytes: int = -1  # the highest rise inside one entry
 
 
+@table("region_bins", 4)
 class RegionBin(NamedTuple):
     """A bin of a call path's durations. Resent as its counts grow by a quarter, and at the end."""
 
@@ -92,6 +119,7 @@ class RegionBin(NamedTuple):
     counts: int
 
 
+@table("phases", 5)
 class Phase(NamedTuple):
     """Totals over a phase's finished epochs."""
 
@@ -102,6 +130,7 @@ class Phase(NamedTuple):
     rate_sum: float  # of the epochs' rates, for their mean
 
 
+@table("epochs", 6, series=True)
 class Epoch(NamedTuple):
     """A series: a phase's finished entries."""
 
@@ -112,6 +141,7 @@ class Epoch(NamedTuple):
     samples: float
 
 
+@table("scalars", 7, series=True)
 class Scalar(NamedTuple):
     """A series: logged values."""
 
@@ -121,6 +151,7 @@ class Scalar(NamedTuple):
     value: float
 
 
+@table("scalar_totals", 8)
 class ScalarTotal(NamedTuple):
     """Figures over all of a key's finite values, thinned out or not."""
 
@@ -132,6 +163,7 @@ class ScalarTotal(NamedTuple):
     last: float
 
 
+@table("tasks", 9, series=True)
 class Task(NamedTuple):
     """A series: saved tasks."""
 
@@ -139,10 +171,11 @@ class Task(NamedTuple):
     task_no: int
     weight: float
     duration: float
-    received: int
-    mem_gb: float
+    received: int = -1
+    mem_gb: float = NAN
 
 
+@table("task_totals", 10)
 class TaskTotal(NamedTuple):
     """Durations over all tasks of a name."""
 
@@ -152,10 +185,11 @@ class TaskTotal(NamedTuple):
     squares: float  # the sum of squared deviations from the mean
     min_sec: float
     max_sec: float
-    received: int
-    mem_gb: float  # the highest
+    received: int = -1
+    mem_gb: float = NAN  # the highest
 
 
+@table("mpi_status", 11)
 class MpiStatus(NamedTuple):
     """A rank's one row about MPI. It exists only where the probe saw MPI start."""
 
@@ -171,6 +205,7 @@ class MpiStatus(NamedTuple):
     quiet_sec: float = 0.0  # since a call other than a poll last returned
 
 
+@table("mpi_calls", 12)
 class MpiCall(NamedTuple):
     """An MPI call at one site. Large-count forms go by the plain name. No Init or Finalize."""
 
@@ -181,6 +216,7 @@ class MpiCall(NamedTuple):
     bytes_sent: int
 
 
+@table("mpi_sizes", 13)
 class MpiSize(NamedTuple):
     """A bin of a call's message sizes: from `low_bytes` to just under twice that, or 0 alone."""
 
@@ -189,6 +225,7 @@ class MpiSize(NamedTuple):
     counts: int
 
 
+@table("mpi_peers", 14)
 class MpiPeer(NamedTuple):
     """What a rank sent to one world rank, point-to-point or one-sided."""
 
@@ -197,6 +234,7 @@ class MpiPeer(NamedTuple):
     bytes_sent: int
 
 
+@table("mpi_now", 15)
 class MpiNow(NamedTuple):
     """The call that a thread is in, or keeps polling with. No call: the thread is outside MPI."""
 
@@ -206,6 +244,7 @@ class MpiNow(NamedTuple):
     open_sec: float
 
 
+@table("stacks", 16)
 class Stack(NamedTuple):
     """A node of the tree of sampled Python stacks. Times are its own, without its children's."""
 
@@ -217,6 +256,7 @@ class Stack(NamedTuple):
     wait_sec: float
 
 
+@table("line", 17)
 class Line(NamedTuple):
     """Where the main Python thread was last seen, in the innermost of the user's own frames."""
 
@@ -227,6 +267,7 @@ class Line(NamedTuple):
     seen_elapsed_sec: float
 
 
+@table("functions", 18)
 class Function(NamedTuple):
     """One of cProfile's top functions."""
 
@@ -236,6 +277,7 @@ class Function(NamedTuple):
     time_sec: float
 
 
+@table("gpus", 19)
 class Gpu(NamedTuple):
     """A device that the rank uses."""
 
@@ -243,33 +285,7 @@ class Gpu(NamedTuple):
     name: str
     observed_sec: float
     busy_sec: float
-    memory_bytes: int
-    peak_bytes: int
-    total_bytes: int
-    energy_joules: float
-
-
-# A table's place here is its number in a batch. Add new ones at the end.
-TABLES: dict[str, type[NamedTuple]] = {
-    "facts": Fact,
-    "status": Status,
-    "resources": Resource,
-    "regions": Region,
-    "region_bins": RegionBin,
-    "phases": Phase,
-    "epochs": Epoch,
-    "scalars": Scalar,
-    "scalar_totals": ScalarTotal,
-    "tasks": Task,
-    "task_totals": TaskTotal,
-    "mpi_status": MpiStatus,
-    "mpi_calls": MpiCall,
-    "mpi_sizes": MpiSize,
-    "mpi_peers": MpiPeer,
-    "mpi_now": MpiNow,
-    "stacks": Stack,
-    "line": Line,
-    "functions": Function,
-    "gpus": Gpu,
-}
-SERIES = frozenset({"resources", "epochs", "scalars", "tasks"})
+    memory_bytes: int = -1
+    peak_bytes: int = -1
+    total_bytes: int = -1
+    energy_joules: float = NAN

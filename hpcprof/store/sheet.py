@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from hpcprof.store import batch
-from hpcprof.store.schema import FOLDED, SERIES, TABLES, Fact
-from hpcprof.text import fit_bytes
+from hpcprof.store.facts import Key, Value, to_json
+from hpcprof.store.schema import NAMES, SERIES, TABLES, Fact, Row
+from hpcprof.text import FOLDED, fit_bytes
 
 FULL_EVERY = 64  # ticks between batches that repeat every total and text
 MAX_TEXTS = 65_536
 MAX_TEXT_BYTES = 65_536
 MAX_ALL_TEXT_BYTES = 8 << 20
-Row = TypeVar("Row", bound=NamedTuple)
 
 
 class _Table:
@@ -33,7 +33,7 @@ class Sheet:
         self.n_ranks = n_ranks
         self.sequence = 0
         self.facts: dict[str, Any] = {}
-        self._tables = {kind: _Table(i, name) for i, (name, kind) in enumerate(TABLES.items())}
+        self._tables = {TABLES[name]: _Table(number, name) for number, name in NAMES.items()}
         self._texts = {"": 0, FOLDED: 1}
         self._encoded = [b"", FOLDED.encode()]
         self._text_bytes = 0
@@ -55,9 +55,14 @@ class Sheet:
             table.changed.add(row)
         return row
 
-    def fact(self, key: str, value: object) -> None:
-        self.facts[key] = value
-        self.put(key, Fact(key, json.dumps(value)))
+    def fact(self, key: Key[Value], value: Value | None) -> None:
+        """Set a fact, or with None withdraw it."""
+        self.facts[key] = to_json(value)
+        self.put(key, Fact(key, json.dumps(self.facts[key])))
+
+    def known(self, key: Key[Value]) -> Value | None:
+        stored = self.facts.get(key)
+        return None if stored is None else key.from_json(stored)
 
     def only_row(self, kind: type[Row]) -> Row | None:
         """The row of a table that has one at most, and no texts."""

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hpcprof.store.schema import FORMAT_VERSION
-
+FORMAT_VERSION = 1  # of the summaries alone; a new key leaves it as it is
 MAX_EPOCHS = 4096  # a phase with more is summed up in N_SHARES equal shares of them
 N_SHARES = 1024
 

@@ -1,41 +1,24 @@
 """Naming a process so that a reader can later tell whether it still lives."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+
+from hpcprof.system import proc
 
 
-def stat_fields(pid: int) -> list[str]:
-    """/proc/PID/stat from the state on: field n of proc(5) is at index n - 3."""
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].decode().split()
+def identity() -> tuple[int, int, str, str]:
+    """This process: its pid, which may be reused, and so also its start, boot and namespace."""
+    return os.getpid(), proc.stat("self").start_ticks, *proc.pid_space()
 
 
-def identity() -> dict[str, Any]:
-    """This process. A pid means something only on one boot and in one namespace, and is reused."""
-    return {"pid": os.getpid(), "pid_start_ticks": int(stat_fields(os.getpid())[19]), **_world()}
-
-
-def is_alive(process: Mapping[str, Any]) -> bool | None:
+def is_alive(pid: int, start_ticks: int, boot_id: str, namespace: str) -> bool | None:
     """Whether the process of that `identity` lives; None where that cannot be seen from here."""
     try:
-        if any(process[key] != value for key, value in _world().items()):
-            return None
-        pid = int(process["pid"])
-        if pid <= 0:
+        if (boot_id, namespace) != proc.pid_space() or pid <= 0:
             return None
         os.kill(pid, 0)  # /proc may hide other users' processes; this does not
-        fields = stat_fields(pid)
-        return fields[0] not in "ZX" and int(fields[19]) == process["pid_start_ticks"]
+        stat = proc.stat(pid)
+        return not stat.is_dead and stat.start_ticks == start_ticks
     except ProcessLookupError:
         return False
-    except (OSError, LookupError, TypeError, ValueError, OverflowError):
+    except (*proc.GONE, TypeError, OverflowError):
         return None
-
-
-def _world() -> dict[str, str]:
-    return {
-        "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-        "pid_namespace": os.readlink("/proc/self/ns/pid"),
-    }

@@ -30,7 +30,7 @@ _PEERS_AT = _SITES_AT + MAX_SITES * _SITE.size
 LEDGER_BYTES = _PEERS_AT + MAX_PEERS * _PEER.size
 
 
-class Status(NamedTuple):
+class ProbeState(NamedTuple):
     """A moment that has not come, or was not seen, is 0."""
 
     stage: int
@@ -87,7 +87,7 @@ class Module(NamedTuple):
     mtime_sec: int
 
 
-class Place(NamedTuple):
+class CallSite(NamedTuple):
     """Which call is made where. Without a module, the offset is NO_MODULE or FOLDED_MODULE."""
 
     call: str
@@ -103,8 +103,8 @@ class MpiLedger:
         fields = _TEXTS.unpack_from(self._memory, HEADER.size + _STATUS.size)
         return Library(*(" ".join(_text(field).split()) for field in fields))
 
-    def status(self) -> Status:
-        return Status(*_STATUS.unpack_from(self._memory, HEADER.size))
+    def status(self) -> ProbeState:
+        return ProbeState(*_STATUS.unpack_from(self._memory, HEADER.size))
 
     def threads(self) -> list[Thread]:
         count = min(self.status().n_threads, MAX_THREADS)
@@ -114,13 +114,13 @@ class MpiLedger:
         """By site number: counts, time and bytes. The rest is valid only where there are counts."""
         return list(self._records(_SITE, _SITES_AT, min(self.status().n_sites, MAX_SITES)))
 
-    def place(self, site: int) -> Place:
+    def place(self, site: int) -> CallSite:
         module, offset, call = _PLACE.unpack_from(self._memory, _SITES_AT + site * _SITE.size)
         name = "MPI_" + _text(call)
         if not 0 <= module < MAX_MODULES:
-            return Place(name, None, NO_MODULE if module == NO_MODULE else FOLDED_MODULE)
+            return CallSite(name, None, NO_MODULE if module == NO_MODULE else FOLDED_MODULE)
         size, mtime, path = _MODULE.unpack_from(self._memory, _MODULES_AT + module * _MODULE.size)
-        return Place(name, Module(_text(path), size, mtime), offset)
+        return CallSite(name, Module(_text(path), size, mtime), offset)
 
     def sizes(self, site: int) -> dict[int, int]:
         """The number of messages, by the least size of each bin that has any."""

@@ -4,9 +4,11 @@ The recorder closes a connection when it has done what was asked, which is its o
 """
 
 import sys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 ADDRESS_VARIABLE = "HPCPROF_RECORDER"
-SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # JSON: the directory, the rank, what to measure
+SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # `Settings`, as a JSON object
 BOOT_VARIABLE = "HPCPROF_BOOT"  # set for the one Python that `hpcprof run` starts itself
 
 LEDGER = b"L"  # with a ledger's descriptor
@@ -16,6 +18,22 @@ BATCH = b"B"  # journal a batch now
 END = b"E"  # a Session ends; then its status, or minus a signal, in decimal
 
 MAX_GATHER_RANKS = 1024  # each sender costs rank 0 a connection; the journals do not
+
+
+class Settings(NamedTuple):
+    """What the recorder tells the measuring code in the program. The defaults mean no recorder."""
+
+    directory: str | None = None
+    start: float = 0.0  # on time.monotonic()
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int | None = None
+    memory_limit_bytes: int | None = None  # the node's
+    gather: bool = False
+    abort_on_exception: bool = False
+    collectors: Sequence[str] = ()  # those that are on
+    parent_of_python: int | None = None  # the recorder's pid, if it started this Python itself
 
 
 def module_command(module: str, *arguments: str) -> list[str]:

@@ -22,7 +22,7 @@ def framed(payload, *, version=FORMAT_VERSION, rank=0, n_ranks=1, sequence=1):
 def test_decoding_gives_back_what_was_encoded():
     frame = batch.encode(2, 4, 7, batch.LAST, [(2, b"key"), (3, b"")], {0: FACT.pack(0, 2, 3)})
     assert batch.header(frame) == (FORMAT_VERSION, batch.LAST, 2, 4, 7, len(frame))
-    assert batch.decode(frame) == ([(2, b"key"), (3, b"")], [(0, 1, FACT.pack(0, 2, 3))])
+    assert batch.decode(frame) == ([(2, b"key"), (3, b"")], [(0, 1, FACT.pack(0, 2, 3))], False)
 
 
 def test_an_unfinished_frame_is_waited_for_until_another_follows():
@@ -47,14 +47,26 @@ def test_any_flipped_bit_costs_only_its_frame():
         lambda: framed(b"", n_ranks=2**32 - 1),
         lambda: framed(b"", rank=1),
         lambda: framed(b"", sequence=0),
-        lambda: framed(batch.SECTION.pack(0, 2**32 - 1)),
-        lambda: framed(batch.SECTION.pack(batch.TEXTS, 2**32 - 1)),
-        lambda: framed(batch.SECTION.pack(batch.TEXTS, 1) + batch.TEXT.pack(2, 2**32 - 1)),
-        lambda: framed(batch.SECTION.pack(200, 0)),
+        lambda: framed(batch.SECTION.pack(0, 2**32 - 1, FACT.size)),
+        lambda: framed(batch.SECTION.pack(batch.TEXTS, 2**32 - 1, 0)),
+        lambda: framed(batch.SECTION.pack(batch.TEXTS, 1, 0) + batch.TEXT.pack(2, 2**32 - 1)),
+        lambda: framed(b"\xc8\0\0\0\0", version=1),
+        lambda: framed(batch.SECTION.pack(1, batch.MAX_ROWS, 4) + bytes(4 * batch.MAX_ROWS)),
         lambda: framed(b"\0\0"),
         lambda: framed(bytes(batch.MAX_PAYLOAD_BYTES + 6)),
     ],
-    ids=["ranks", "rank", "sequence", "rows", "texts", "text", "table", "section", "inflated"],
+    ids=[
+        "ranks",
+        "rank",
+        "sequence",
+        "rows",
+        "texts",
+        "text",
+        "table",
+        "narrow",
+        "section",
+        "inflated",
+    ],
 )
 def test_absurd_frames_are_refused(tmp_path, make):
     merged = Merged(tmp_path)

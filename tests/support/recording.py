@@ -67,8 +67,7 @@ class Recording:
 def recording(directory):
     """Record this very process."""
     recorder = Recording(directory)
-    settings = {"memory_limit": 1 << 60, "local_size": 1, "local_rank": 0}
-    link.join(recorder.inbox.address, {"directory": str(directory), "rank": 0, **settings})
+    link.join(recorder.inbox.address, protocol.Settings(str(directory), memory_limit_bytes=1 << 60))
     try:
         yield recorder
     finally:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from hpcprof.store import npz_reader
 from hpcprof.store.npz_reader import NpzError
-from hpcprof.store.schema import FORMAT_VERSION, NAN
+from hpcprof.store.schema import NAN
+from hpcprof.store.summaries import FORMAT_VERSION
 
 PHASES = ("train", "valid", "inference")
 _PHASE_KEYS = {phase: (f"{phase}_rate", f"{phase}_samples", f"{phase}_time") for phase in PHASES}

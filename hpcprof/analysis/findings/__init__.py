@@ -1,7 +1,6 @@
 """What is wrong with a run, and what to change. docs/findings.md describes each kind."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from hpcprof.analysis.findings.communication import communication
 from hpcprof.analysis.findings.cores import reserved_cores
@@ -19,10 +18,8 @@ from hpcprof.analysis.findings.oversubscribed import oversubscribed
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
 from hpcprof.analysis.findings.straggler import straggler
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 __all__ = ["Finding", "find", "verdict"]
 
@@ -44,7 +41,7 @@ _EXPLAINS = {
 _NOTABLE_DELAY = 0.2
 
 
-def find(run: "RunAnalysis") -> list[Finding]:
+def find(run: RunState) -> list[Finding]:
     """All of the run's findings, the most costly first."""
     if run.ranks.empty:
         return []
@@ -64,21 +61,21 @@ def find(run: "RunAnalysis") -> list[Finding]:
     return sorted(kept, key=lambda finding: -finding.cost_sec)
 
 
-def verdict(run: "RunAnalysis") -> str | None:
+def verdict(run: RunState, findings: list[Finding]) -> str | None:
     """What to say where the findings leave something unsaid; else None."""
-    remark = _remark(run)
-    if run.findings or run.state not in ("failed", "killed"):
+    remark = _remark(run, findings)
+    if findings or run.state not in ("failed", "killed"):
         return remark
     # It is the report's first line, and must not read as a clean bill of health.
     fate = "failed" if run.state == "failed" else "was killed"
     return f"the job {fate} ({run.end_reason}); apart from that, {remark}"
 
 
-def _remark(run: "RunAnalysis") -> str | None:
+def _remark(run: RunState, findings: list[Finding]) -> str | None:
     if run.steady is None:
         least = format_seconds(run.thresholds["min_run_sec"])
         return f"too short to judge its speed: under {least} past start-up"
-    if run.findings:
+    if findings:
         return None
     delay = float(run.steady.delay.max())
     if delay < _NOTABLE_DELAY:

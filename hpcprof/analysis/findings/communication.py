@@ -1,18 +1,14 @@
 """`small-messages` and `communication-bound`: even the busiest rank spends its time in MPI."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.grouping import number_groups
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_bytes, format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 # About what traffic costs on an idle machine. Beyond that, a wait may be other jobs' doing.
 _MESSAGE_SEC = 5e-6
@@ -20,7 +16,7 @@ _BYTES_PER_SEC = 5e9
 _MANY_MESSAGES = 500
 
 
-def communication(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def communication(run: RunState, steady: Steady) -> Finding | None:
     limits, ranks = run.thresholds, run.ranks
     has_mpi = ranks["mpi_span_sec"].notna().to_numpy()
     if run.efficiency is None or has_mpi.sum() < 2:
@@ -75,7 +71,7 @@ def communication(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return None
 
 
-def _call(run: "RunAnalysis", calls: pd.DataFrame) -> str:
+def _call(run: RunState, calls: pd.DataFrame) -> str:
     """The first of these calls, with its site and its figures."""
     call = calls.iloc[0]
     sites = run.mpi_site_summary
@@ -87,7 +83,7 @@ def _call(run: "RunAnalysis", calls: pd.DataFrame) -> str:
     return f"{call['call']}{place}: {figures} in {format_seconds(call['mean_sec'])} a rank"
 
 
-def _waiting_line(run: "RunAnalysis") -> str:
+def _waiting_line(run: RunState) -> str:
     """mpi4py's calls have no site of their own. This is the Python line that waits the most."""
     stacks = run.records.table("stacks")
     rows = stacks[stacks["wait_sec"] > 0]

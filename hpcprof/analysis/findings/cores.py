@@ -1,19 +1,15 @@
 """The cores that ranks were given, and how much other processes kept them from those."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _MOST_IN_TURN = 4
 
 
-def reserved_cores(run: "RunAnalysis") -> Array:
+def reserved_cores(run: RunState) -> Array:
     """By rank, the cores set aside for it: one, unless Slurm or its binding says more."""
     ranks = run.ranks
     if per_task := (run.info["job"] or {}).get("cpus_per_task"):
@@ -27,7 +23,7 @@ def reserved_cores(run: "RunAnalysis") -> Array:
     return np.where(is_bound & (len(ranks) > 1), ranks["n_cpus"], 1.0)
 
 
-def fills_cores(run: "RunAnalysis", steady: Steady) -> Array:
+def fills_cores(run: RunState, steady: Steady) -> Array:
     """By rank, whether the job itself uses up the cores that it may run on."""
     used = run.ranks.assign(cpu=steady.cpu.mean(axis=1)).groupby(["host", "cpus"])["cpu"]
     return (used.transform("sum") >= 0.8 * run.ranks["n_cpus"]).to_numpy()

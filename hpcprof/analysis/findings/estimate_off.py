@@ -1,22 +1,19 @@
 """`estimate-off`: a declared memory estimate that is far from the real peak."""
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.store.facts import ESTIMATE
 from hpcprof.text import format_bytes
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _MOST_BASELINE_BYTES = 1 << 30  # more than this, held before the declaration, is the program's data
 
 
-def estimate_off(run: "RunAnalysis") -> Finding | None:
+def estimate_off(run: RunState) -> Finding | None:
     memory, limits = run.memory, run.thresholds
     estimate, peak = memory["estimate_bytes"], memory["peak_bytes"]
     ratio, slack = limits["estimate_ratio"], limits["estimate_slack_bytes"]
     # No estimate counts the interpreter and its libraries, which were there when it was declared.
-    held = {rank: fact.get("held_bytes", 0) for rank, fact in run.facts("estimate").items()}
+    held = {rank: fact.held_bytes for rank, fact in run.records.facts(ESTIMATE).items()}
     own = peak - memory["rank"].map(held).astype(float).clip(upper=_MOST_BASELINE_BYTES)
     too_low = (own > ratio * estimate) & (own > estimate + slack) & ~memory["is_lower_bound"]
     too_high = (estimate > ratio * peak) & (estimate > peak + slack) & (run.state == "complete")

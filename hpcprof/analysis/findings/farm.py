@@ -1,12 +1,10 @@
 """Recognising a task farm, whose master and idle workers wait by design."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.state.run_state import RunState
 
 _POLLS = ("MPI_Iprobe", "MPI_Improbe")
 _COLLECTIVES = "(?i)barrier|bcast|reduce|gather|scatter|alltoall"
@@ -19,7 +17,7 @@ class Farm:
     in_lockstep: bool  # every worker answers every round, so a slow one does hold up the rest
 
 
-def find_farm(run: "RunAnalysis") -> Farm | None:
+def find_farm(run: RunState) -> Farm | None:
     """One rank exchanges messages with the others, who have nothing to say to one another."""
     peers, status = run.records.table("mpi_peers"), run.mpi_status
     peers = peers[(peers["messages"] > 0) & (peers["peer"] != peers["rank"])]
@@ -43,7 +41,7 @@ def find_farm(run: "RunAnalysis") -> Farm | None:
     return Farm(master, bool(is_even and answers.min() >= _LOCKSTEP_ROUNDS))
 
 
-def _only_serves(run: "RunAnalysis") -> bool:
+def _only_serves(run: RunState) -> bool:
     work = run.ranks["work_sec"]
     calls = run.mpi[run.mpi["rank"] == 0]
     polls = calls["counts"][calls["call"].isin(_POLLS)].sum()

@@ -1,12 +1,8 @@
 """`hang`: ranks that wait for something that is not coming. analysis/state/hang.py finds them."""
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.finding import Finding
 from hpcprof.analysis.state.ending import name_ranks
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.state.run_state import RunState
 
 _ADVICE = {
     "deadlock": "Make every rank call the same collectives in the same order, and give each "
@@ -16,7 +12,7 @@ _ADVICE = {
 }
 
 
-def hang(run: "RunAnalysis") -> Finding | None:
+def hang(run: RunState) -> Finding | None:
     """Its ranks are those that the rest wait for, as with a straggler."""
     if (found := run.hang) is None:
         return None

@@ -1,17 +1,14 @@
 """`idle-cpus`: cores that are reserved for a rank, and that it never puts to work."""
 
 import math
-from typing import TYPE_CHECKING
 
 from hpcprof.analysis.findings.cores import reserved_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def idle_cpus(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def idle_cpus(run: RunState, steady: Steady) -> Finding | None:
     reserved, used = reserved_cores(run), steady.demand.max(axis=1)
     idle = (reserved >= 2) & (used <= (1 - run.thresholds["idle_cpu_share"]) * reserved)
     # Cores come with a GPU, and its host has little to do.

@@ -1,22 +1,19 @@
 """`idle-gpu`: a GPU that the job holds, and that mostly has nothing to do."""
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.findings.where import where
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
+from hpcprof.store.facts import GPUS_ASSIGNED
 
 
-def idle_gpu(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def idle_gpu(run: RunState, steady: Steady) -> Finding | None:
     return _starved(run, steady) or _untouched(run, steady)
 
 
-def _starved(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def _starved(run: RunState, steady: Steady) -> Finding | None:
     limit, gpus = run.thresholds["idle_gpu_busy"], run.gpus
     gpus = gpus[gpus["observed_sec"] >= run.thresholds["min_run_sec"]]
     # A device that started late is cleared by its best part. The series has only the rank's mean.
@@ -43,9 +40,9 @@ def _starved(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return Finding("idle-gpu", ranks, message, advice, cost_sec)
 
 
-def _untouched(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def _untouched(run: RunState, steady: Steady) -> Finding | None:
     """Only under Slurm is a visible device also a reserved one."""
-    assigned = run.facts("gpus_assigned")
+    assigned = run.records.facts(GPUS_ASSIGNED)
     if not run.info["job"] or run.partial:
         return None
     if run.is_live and steady.span_sec < run.thresholds["startup_sec"]:

@@ -1,20 +1,16 @@
 """`imbalance`: work that is spread unevenly, with no single culprit."""
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.farm import find_farm
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.findings.workload import workloads
 from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def imbalance(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def imbalance(run: RunState, steady: Steady) -> Finding | None:
     farm, limit = find_farm(run), run.thresholds["imbalance_load_balance"]
     for load in workloads(run, steady, farm):
         shares, own = load.shares, load.own_shares

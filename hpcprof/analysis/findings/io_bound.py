@@ -1,22 +1,18 @@
 """`io-bound`: ranks that spend much of the run reading and writing."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_bytes
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _SLOWEST_COPY_BYTES_PER_SEC = 50e6  # kernel time beyond what the bytes can explain is not I/O
 
 
-def io_bound(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def io_bound(run: RunState, steady: Steady) -> Finding | None:
     ranks, limits = run.ranks, run.thresholds
     in_mpi_io_sec, message_bytes = _from_mpi(run)
     # Messages that go through sockets are read and written too.
@@ -53,7 +49,7 @@ def io_bound(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return Finding("io-bound", who, message, advice, float(cost_sec[bound].mean()))
 
 
-def _from_mpi(run: "RunAnalysis") -> tuple[Array, Array]:
+def _from_mpi(run: RunState) -> tuple[Array, Array]:
     """By row of `run.ranks`: the time in MPI-IO, and the bytes sent by all other calls."""
     calls, rows = run.records.table("mpi_calls"), run.ranks["rank"].to_numpy()
     codes = np.unique(calls["call"])

@@ -1,15 +1,12 @@
 """`launcher-mismatch`: every rank is alone in an MPI world of one."""
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.finding import Finding
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.store.facts import LAUNCHER_MISMATCH
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def launcher_mismatch(run: "RunAnalysis") -> Finding | None:
-    texts = run.facts("launcher_mismatch")
+def launcher_mismatch(run: RunState) -> Finding | None:
+    texts = run.records.facts(LAUNCHER_MISMATCH)
     if not texts:
         return None
     message, _, fix = str(next(iter(texts.values()))).partition("; ")

@@ -1,23 +1,19 @@
 """`memory-growth`: memory that rises throughout the run, and when it would reach the limit."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import N_PARTS, Steady, Totals
 from hpcprof.text import format_bytes, format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _LEAST_STEP = 0.1  # of the whole growth, in each part
 _LEVELS = 20  # the growth is followed in so many steps, to see whether it has stopped
 
 
-def memory_growth(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def memory_growth(run: RunState, steady: Steady) -> Finding | None:
     limits, memory = run.thresholds, run.memory
     if run.resources.empty:
         return None
@@ -25,7 +21,7 @@ def memory_growth(run: "RunAnalysis", steady: Steady) -> Finding | None:
     row_of_rank[memory["rank"]] = np.arange(len(memory))
     row = row_of_rank[run.resources["rank"]]
     edges = _up_to_last_peak(run, steady, row)
-    held = Totals(run, edges).at("rss_bytes")
+    held = Totals(run.records, edges).at("rss_bytes")
     gained = held[:, -1] - held[:, 0]
     growing = gained >= np.maximum(
         limits["memory_growth_bytes"], limits["memory_growth_share"] * held[:, 0]
@@ -60,7 +56,7 @@ def memory_growth(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return Finding("memory-growth", ranks, message, advice, cost_sec)
 
 
-def _up_to_last_peak(run: "RunAnalysis", steady: Steady, row: Array) -> Array:
+def _up_to_last_peak(run: RunState, steady: Steady, row: Array) -> Array:
     """The parts' edges, less the last moments, in which a program gives its memory back."""
     first, end = steady.edges_sec[:, 0], steady.edges_sec[:, -1]
     end = np.minimum(end, np.maximum(run.ranks["elapsed_sec"].to_numpy(), (first + end) / 2))
@@ -76,7 +72,7 @@ def _up_to_last_peak(run: "RunAnalysis", steady: Steady, row: Array) -> Array:
     return np.linspace(first, end, N_PARTS + 1, axis=1)
 
 
-def _floor_rises(run: "RunAnalysis", row: Array, edges: Array, held: Array) -> Array:
+def _floor_rises(run: RunState, row: Array, edges: Array, held: Array) -> Array:
     """Memory that is taken and given back can look like growth at four moments. Its lows do not."""
     points = run.resources
     since_sec = points["elapsed_sec"].to_numpy() - edges[row, 0]
@@ -87,7 +83,7 @@ def _floor_rises(run: "RunAnalysis", row: Array, edges: Array, held: Array) -> A
     return np.asarray(np.diff(floor).min(axis=1) >= _LEAST_STEP * (held[:, -1] - held[:, 0]))
 
 
-def _goes_on(run: "RunAnalysis", row: Array, edges: Array, gained: Array) -> Array:
+def _goes_on(run: RunState, row: Array, edges: Array, gained: Array) -> Array:
     """Arrays that are being filled level off. A leak may pause, but only as it did before."""
     at, rss = (run.resources[name].to_numpy() for name in ("elapsed_sec", "rss_bytes"))
     inside = (at >= edges[row, 0]) & (at <= edges[row, -1]) & (gained[row] > 0)
@@ -106,7 +102,7 @@ def _goes_on(run: "RunAnalysis", row: Array, edges: Array, gained: Array) -> Arr
     return np.asarray(~(edges[:, -1] - last > np.maximum(2 * usual_sec, half_a_part_sec)))
 
 
-def _will_not_last(run: "RunAnalysis", left_sec: pd.Series) -> bool:
+def _will_not_last(run: RunState, left_sec: pd.Series) -> bool:
     """Whether memory ran out, or will before the time limit or within as long again."""
     if not run.is_live:
         return run.end_reason == "memory-limit"

@@ -1,16 +1,12 @@
 """`memory-limit`: a node that ran out of memory, or nearly did."""
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_bytes
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def memory_limit(run: "RunAnalysis") -> Finding | None:
+def memory_limit(run: RunState) -> Finding | None:
     """The whole run is at stake."""
     memory = run.memory.assign(share=run.memory["node_peak_bytes"] / run.memory["limit_bytes"])
     was_killed = run.end_reason == "memory-limit"

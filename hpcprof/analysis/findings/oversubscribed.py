@@ -4,17 +4,13 @@ A thread asks for one core at most, however long other jobs keep it waiting. The
 thread look heavier, so among them the bar is twice as high.
 """
 
-from typing import TYPE_CHECKING
-
 from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def oversubscribed(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def oversubscribed(run: RunState, steady: Steady) -> Finding | None:
     ranks = run.ranks.assign(demand=steady.demand.mean(axis=1), delay=steady.delay)
     groups = ranks.groupby(["host", "cpus"], sort=False)
     ranks[["threads", "demand"]] = groups[["busy_threads", "demand"]].transform("sum")

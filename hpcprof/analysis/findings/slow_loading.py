@@ -5,7 +5,6 @@ The ranks that wait are slow too, inside `backward()`. Only the place tells the 
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,11 +12,10 @@ from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.grouping import find_rows
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.store.facts import NCCL
 from hpcprof.text import format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _LOADING = re.compile(
     r"load|fetch|augment|prep|(get|next).?(batch|item)|(?<![a-z])(data|read|input|io)(?![a-z])",
@@ -26,8 +24,8 @@ _LOADING = re.compile(
 _DATA_LOADER = "_BaseDataLoaderIter.__next__"
 
 
-def slow_loading(run: "RunAnalysis", steady: Steady) -> Finding | None:
-    is_distributed = run.fact("nccl") or run.info["launcher"] == "torchrun"
+def slow_loading(run: RunState, steady: Steady) -> Finding | None:
+    is_distributed = run.records.fact(NCCL) or run.info["launcher"] == "torchrun"
     if not is_distributed or len(run.ranks) < 2:
         return None
     limits = run.thresholds
@@ -49,7 +47,7 @@ def slow_loading(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return None
 
 
-def _in_regions(run: "RunAnalysis") -> Iterator[tuple[str, Array]]:
+def _in_regions(run: RunState) -> Iterator[tuple[str, Array]]:
     """Each region that is named for loading, with its time by rank, less one entry for warm-up."""
     table = run.records.table("regions")
     codes = np.unique(table["name"])
@@ -61,7 +59,7 @@ def _in_regions(run: "RunAnalysis") -> Iterator[tuple[str, Array]]:
         yield f"region {name}", np.bincount(rows["rank"], sec, run.n_ranks)
 
 
-def _in_data_loader(run: "RunAnalysis") -> Iterator[tuple[str, Array]]:
+def _in_data_loader(run: RunState) -> Iterator[tuple[str, Array]]:
     """The sampled time in and below PyTorch's DataLoader."""
     table = run.records.table("stacks")
     inside = table["function"] == run.records.code(_DATA_LOADER)

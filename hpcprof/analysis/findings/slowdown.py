@@ -1,23 +1,19 @@
 """`slowdown`: a phase whose rate fell as the run went on."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, subject
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 _LEAST_EPOCHS = 4  # after the first, which is warm-up
 
 
-def slowdown(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def slowdown(run: RunState, steady: Steady) -> Finding | None:
     epochs = run.records.table("epochs")
     epochs = epochs[epochs["epoch"] > 0]
     found = (
@@ -26,7 +22,7 @@ def slowdown(run: "RunAnalysis", steady: Steady) -> Finding | None:
     return max(filter(None, found), key=lambda finding: finding.cost_sec, default=None)
 
 
-def _in_phase(run: "RunAnalysis", steady: Steady, rows: Array) -> Finding | None:
+def _in_phase(run: RunState, steady: Steady, rows: Array) -> Finding | None:
     limits, epoch = run.thresholds, rows["epoch"]
     first, last = int(epoch.min()), int(epoch.max())
     if last - first + 1 < _LEAST_EPOCHS:

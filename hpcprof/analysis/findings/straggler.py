@@ -1,7 +1,5 @@
 """`straggler`: a rank, a few ranks or a node that all the others wait for."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from hpcprof.analysis.findings.farm import find_farm
@@ -10,14 +8,12 @@ from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.findings.workload import Workload, workloads
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
-
-def straggler(run: "RunAnalysis", steady: Steady) -> Finding | None:
+def straggler(run: RunState, steady: Steady) -> Finding | None:
     farm = find_farm(run)
     if farm and not farm.in_lockstep:
         return None
@@ -53,7 +49,7 @@ def _set_apart(load: Workload, ratio: float) -> Array:
     return np.asarray(slow & stands_alone & is_slower & (shares[slow].min() > ratio * high))
 
 
-def _describe(run: "RunAnalysis", load: Workload, slow: Array, share: float) -> Finding:
+def _describe(run: RunState, load: Workload, slow: Array, share: float) -> Finding:
     ranks, others = numbers(load.ranks[slow]), numbers(load.ranks[~slow])
     hosts = set(load.ranks["host"][slow])
     is_node = len(ranks) > 1 and len(hosts) == 1 and not load.ranks["host"][~slow].isin(hosts).any()

@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import IMPORTING
-from hpcprof.store.schema import FOLDED
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
+from hpcprof.text import FOLDED
 
 _MOST_RANKS = 6  # of either side: enough to tell a place, and as quick for any size of job
 _LIBRARY_MARKS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen")
 
 
-def where(run: "RunAnalysis", ranks: Sequence[int], others: Sequence[int] = ()) -> str:
+def where(run: RunState, ranks: Sequence[int], others: Sequence[int] = ()) -> str:
     """As in ", mostly in region step/load, at read (data.py:7)"; empty if no place stands out."""
     weights = {rank: 1 / len(few) for few in [_few(ranks)] for rank in few}
     weights |= {rank: -1 / len(few) for few in [_few(others)] for rank in few}
@@ -32,7 +29,7 @@ def _few(ranks: Sequence[int]) -> Sequence[int]:
     return ranks[:: -(-len(ranks) // _MOST_RANKS) or 1]
 
 
-def _region(run: "RunAnalysis", weights: dict[int, float], total_sec: float) -> str:
+def _region(run: RunState, weights: dict[int, float], total_sec: float) -> str:
     """The innermost path that holds most of the time."""
     table = run.records.table("regions")
     found: Counter[tuple[str, ...]] = Counter()
@@ -47,7 +44,7 @@ def _region(run: "RunAnalysis", weights: dict[int, float], total_sec: float) -> 
     return "/".join(_deepest(found, total_sec))
 
 
-def _function(run: "RunAnalysis", weights: dict[int, float], total_sec: float) -> str:
+def _function(run: RunState, weights: dict[int, float], total_sec: float) -> str:
     """The innermost line of the user's own code that holds most of the time, and its caller."""
     table = run.records.table("stacks")
     found: Counter[tuple[str, ...]] = Counter()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,8 @@ import pandas as pd
 from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.farm import Farm
 from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Workload:
         return mean >= share and lost.min() >= share / 2 and mean * self.span_sec >= self.least_sec
 
 
-def workloads(run: "RunAnalysis", steady: Steady, farm: Farm | None) -> Iterator[Workload]:
+def workloads(run: RunState, steady: Steady, farm: Farm | None) -> Iterator[Workload]:
     """The steady part; then the whole run, where a loss counts once it is too long for start-up."""
     if run.efficiency is None:
         return

@@ -11,8 +11,9 @@ from hpcprof.analysis.state import events
 from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import LOST_AFTER_SEC, RUNNING, UNRESPONSIVE
 from hpcprof.analysis.state.events import Event
-from hpcprof.analysis.state.scheduler import STEP_ENDED, Word
-from hpcprof.text import format_bytes, format_ranges, format_seconds
+from hpcprof.store import facts
+from hpcprof.system.slurm import STEP_ENDED, JobState
+from hpcprof.text import format_bytes, format_ranges, format_seconds, signal_name
 
 NEAR_MEMORY_LIMIT = 0.9
 _WRITER_BYTES = 40 << 20  # at least, with numpy and h5py loaded
@@ -49,17 +50,17 @@ def awaiting(missing: tuple[int, ...], silence_sec: float) -> Ending | None:
 
 
 def ending(
-    records: Records, ranks: pd.DataFrame, mpi_status: pd.DataFrame, word: Word | None
+    records: Records, ranks: pd.DataFrame, mpi_status: pd.DataFrame, job: JobState | None
 ) -> Ending:
     found = events.events(records, ranks, mpi_status)
     if not found:
         return _without_events(records, ranks)
     first = events.first(found)
-    told = _ending_from(first, found, records, ranks, word)
+    told = _ending_from(first, found, records, ranks, job)
     # Slurm's memory kill takes a node's ranks without a word, and mpirun then sends the rest TERM.
     silent = [event for event in found if event.kind == "vanished"]
     if silent and (told.state, told.reason) == ("killed", "signal"):
-        earlier = _ending_from(events.first(silent), found, records, ranks, word)
+        earlier = _ending_from(events.first(silent), found, records, ranks, job)
         came_first = (earlier.elapsed_sec or 0) <= (told.elapsed_sec or 0)
         if came_first and earlier.reason == "memory-limit":
             return earlier
@@ -67,7 +68,7 @@ def ending(
 
 
 def _ending_from(
-    first: Event, found: list[Event], records: Records, ranks: pd.DataFrame, word: Word | None
+    first: Event, found: list[Event], records: Records, ranks: pd.DataFrame, job: JobState | None
 ) -> Ending:
     alike = [e for e in found if (e.kind, e.number) == (first.kind, first.number)]
     until = first.unix_sec + _at_once_sec(first, ranks)
@@ -81,7 +82,7 @@ def _ending_from(
     shell_saw_kill = (first.kind, first.number) == ("exit-status", 128 + signal.SIGKILL)
     if first.kind in events.OWN_KINDS and not (shell_saw_kill and (rows["oom_kills"] > 0).any()):
         return _failure(records, first, known)
-    reason, message = _killer(records, ranks, rows, first, when, word)
+    reason, message = _killer(records, ranks, rows, first, when, job)
     return replace(known, state="killed", reason=reason, message=message)
 
 
@@ -98,7 +99,7 @@ def _without_events(records: Records, ranks: pd.DataFrame) -> Ending:
         return Ending("complete")
     who = tuple(stopped["rank"].tolist())
     when = float((stopped["start_unix_sec"] + stopped["stop_elapsed_sec"]).min())
-    got = f"{name_ranks(who)} got {_signal_name(stopped['stop_signal'].iloc[0])} and exited with 0"
+    got = f"{name_ranks(who)} got {signal_name(stopped['stop_signal'].iloc[0])} and exited with 0"
     if limit := _time_limit(records, when, when):
         elapsed_sec = when - float(ranks["start_unix_sec"].min())
         return Ending("killed", "time-limit", f"{limit}; {got}", who, elapsed_sec)
@@ -108,14 +109,14 @@ def _without_events(records: Records, ranks: pd.DataFrame) -> Ending:
 def _failure(records: Records, first: Event, known: Ending) -> Ending:
     who = name_ranks(known.ranks)
     if first.kind == "exception":
-        fact = records.facts("exception")[first.rank]
-        what = ": ".join(str(fact[key]) for key in ("type", "message") if fact.get(key))
+        fact = records.facts(facts.EXCEPTION)[first.rank]
+        what = ": ".join(filter(None, (fact.type, fact.message)))
         message = f"{who} raised {what}"
-        return replace(known, reason="exception", message=message, traceback=fact.get("traceback"))
+        return replace(known, reason="exception", message=message, traceback=fact.traceback)
     reason, what = {
         "abort": ("abort", f"called MPI_Abort with code {first.number}"),
         "exit-status": ("exit-status", f"exited with status {first.number}"),
-        "fault": ("signal", f"died of {_signal_name(first.number)}"),
+        "fault": ("signal", f"died of {signal_name(first.number)}"),
     }[first.kind]
     return replace(known, reason=reason, message=f"{who} {what}")
 
@@ -126,17 +127,17 @@ def _killer(
     rows: pd.DataFrame,
     first: Event,
     when: float,
-    word: Word | None,
+    job: JobState | None,
 ) -> tuple[str, str]:
     """The reason and the message for `rows`, the ranks that were killed first."""
     who = name_ranks(tuple(rows["rank"].tolist()))
     vanished = first.kind in ("vanished", "unseen")
     number = first.number % 128
     deaths = {"vanished": "went silent", "unseen": "ended without closing its Session"}
-    what = f"{who} {deaths.get(first.kind) or f'got {_signal_name(number)}'}"
+    what = f"{who} {deaths.get(first.kind) or f'got {signal_name(number)}'}"
     by_sigkill = vanished or number == signal.SIGKILL
-    said = word.state if word else None
-    slurm = f"Slurm says job {word.job_id} is {said}" if word and said != STEP_ENDED else ""
+    said = job.state if job else None
+    slurm = f"Slurm says job {job.job_id} is {said}" if job and said != STEP_ENDED else ""
     # Slurm tells of the whole job. Ranks that died well before the rest died of something else.
     with_the_rest = float(ranks["seen_unix_sec"].max()) < first.unix_sec + 60
 
@@ -160,17 +161,17 @@ def _killer(
 
 def _time_limit(records: Records, earliest: float, latest: float) -> str | None:
     """Words for the time limit, if a death between these two times can be put down to it."""
-    limit = records.fact("time_limit", {})
-    end = limit.get("end_unix_sec")
+    limit = records.fact(facts.TIME_LIMIT) or facts.TimeLimit()
+    end = limit.end_unix_sec
     if end is None or latest < end - _EARLY_SEC or earliest > end + _OVERRUN_SEC:
         return None
-    length = f" of {format_seconds(limit['limit_sec'])}" if limit.get("limit_sec") else ""
+    length = f" of {format_seconds(limit.limit_sec)}" if limit.limit_sec else ""
     return f"the job reached its time limit{length}"
 
 
 def _may_be_at_limit(records: Records, when: float) -> bool:
     """A launch that was killed early in a job is not explained by the job's later timeout."""
-    end = records.fact("time_limit", {}).get("end_unix_sec")
+    end = (records.fact(facts.TIME_LIMIT) or facts.TimeLimit()).end_unix_sec
     return end is None or when > end - _OVERRUN_SEC
 
 
@@ -206,10 +207,3 @@ def _full_node(
     node = full.loc[[host]].iloc[0]
     trend = " and growing" if node["next"] > 1.01 * node["held"] else ""
     return f"{host} held {format_bytes(node['held'])} of its {format_bytes(node['limit'])}{trend}"
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"

@@ -12,6 +12,7 @@ import pandas as pd
 from hpcprof.analysis.records import Records
 from hpcprof.analysis.state.conditions import LOST, RUNNING
 from hpcprof.analysis.tables.mpi import ABORTED
+from hpcprof.store.facts import EXCEPTION, Raised
 
 # A process brings these on itself. Any other signal comes from outside.
 FAULTS = frozenset(
@@ -39,7 +40,7 @@ class Event:
 
 def events(records: Records, ranks: pd.DataFrame, mpi_status: pd.DataFrame) -> list[Event]:
     """The first thing that went wrong on each rank."""
-    exceptions = records.facts("exception")
+    exceptions = records.facts(EXCEPTION)
     aborted = mpi_status[mpi_status["stage"] == ABORTED]
     aborts = {row["rank"]: row for row in aborted.to_dict("records")}
     fine = (ranks["exit_status"] == 0) | (~ranks["ended"] & (ranks["condition"] != LOST))
@@ -53,7 +54,7 @@ def events(records: Records, ranks: pd.DataFrame, mpi_status: pd.DataFrame) -> l
     return found
 
 
-def _of_rank(row: Any, exception: Any, abort: Any) -> Iterator[Event]:
+def _of_rank(row: Any, exception: Raised | None, abort: Any) -> Iterator[Event]:
     """In the order that wins a tie."""
 
     def event(kind: str, elapsed_sec: float | None, number: int = 0, echo: bool = False) -> Event:
@@ -66,11 +67,11 @@ def _of_rank(row: Any, exception: Any, abort: Any) -> Iterator[Event]:
     outlived = row.condition == RUNNING or row.seen_unix_sec - stop.unix_sec > _GRACE_SEC
     if row.stop_signal and not outlived:
         yield stop
-    if exception and exception.get("type") == "KeyboardInterrupt":
-        yield event("stop", exception.get("elapsed_sec"), signal.SIGINT)
+    if exception and exception.type == "KeyboardInterrupt":
+        yield event("stop", exception.elapsed_sec, signal.SIGINT)
     elif exception:
-        echo = bool(_LOST_PEER.search(str(exception.get("message"))))
-        yield event("exception", exception.get("elapsed_sec"), echo=echo)
+        echo = bool(_LOST_PEER.search(exception.message))
+        yield event("exception", exception.elapsed_sec, echo=echo)
     if exception:
         return  # its abort and its exit status follow from it
     if abort:

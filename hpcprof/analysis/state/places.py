@@ -7,6 +7,7 @@ import pandas as pd
 
 from hpcprof.analysis.records import Records
 from hpcprof.analysis.tables.mpi import ABORTED, IN_FINALIZE, IN_INIT
+from hpcprof.store.facts import EXCEPTION
 
 ANY_SOURCE = -2
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.M)
@@ -60,8 +61,8 @@ def _line_words(function: str, file: str, line: int) -> str:
 
 def _raising_lines(records: Records) -> dict[int, str]:
     found = {}
-    for rank, exception in records.facts("exception").items():
-        if frames := _FRAME.findall(exception.get("traceback") or ""):
+    for rank, exception in records.facts(EXCEPTION).items():
+        if frames := _FRAME.findall(exception.traceback or ""):
             file, line, function = frames[-1]
             found[rank] = _line_words(function, file, int(line))
     return found

@@ -1,17 +1,18 @@
 """The steady part of a run: what each rank did once start-up and warm-up were over.
 
-It is cut into thirds. A fault must show in each, which no start-up, final write or hiccup does.
+It is cut into thirds, and a fault counts only if it shows in each. So a slow start, a final write
+or a brief stall gives no finding.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from hpcprof.analysis.records import Array
-
-if TYPE_CHECKING:
-    from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.records import Array, Records
+from hpcprof.analysis.state.ending import Ending
+from hpcprof.analysis.tables.ranks import overview
+from hpcprof.analysis.tables.series import resources
 
 IMPORTING = "(import)"  # the sampler's name for all that a library does as it is imported
 N_PARTS = 3
@@ -20,7 +21,7 @@ _SETTLING = 0.2  # of the time after the start-up that can be seen
 
 @dataclass(frozen=True)
 class Steady:
-    """Arrays have a row for each row of `run.ranks`, and where they have columns, one a part."""
+    """Arrays have a row for each row of `ranks`, and where they have columns, one a part."""
 
     span_sec: float  # from the end of start-up; a share of the steady part is a share of this
     edges_sec: Array  # of the parts, on each rank's own clock
@@ -32,25 +33,24 @@ class Steady:
     delay: Array  # over all parts: the share of its time that the rank was kept from a core
 
 
-def steady_part(run: "RunAnalysis") -> Steady | None:
+def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | None:
     """None if the run is too short to judge."""
-    ranks = run.ranks
+    ranks = overview(records)
     if ranks.empty:
         return None
     offset = (ranks["start_unix_sec"] - ranks["start_unix_sec"].min()).to_numpy()
     elapsed = ranks["elapsed_sec"].to_numpy()
-    begin, done = _active_times(run, offset, elapsed)
-    end = _end(run, offset + elapsed, done)
-    begin = max(begin, _import_sec(run))
-    warm = max(begin, _warm_up_end(run, offset))
+    begin, done = _active_times(ranks, offset, elapsed)
+    end = _end(ranks, ending, offset + elapsed, done)
+    begin = max(begin, _import_sec(records))
+    warm = max(begin, _warm_up_end(records, offset))
     first = max(warm, begin + _SETTLING * (end - begin))
-    least_sec = run.thresholds["min_run_sec"]
     if not (end - begin >= least_sec and end - first > least_sec / 2):
         return None
 
     edges = np.linspace(first, end, N_PARTS + 1)
     part_sec, own_edges = edges[1] - edges[0], edges - offset[:, None]
-    totals = Totals(run, own_edges)
+    totals = Totals(records, own_edges)
     active_sec = np.diff(np.minimum(edges, done[:, None]))
     queued = totals.gained("runnable_sec") / part_sec
     cpu = totals.gained("cpu_sec") / part_sec
@@ -70,10 +70,10 @@ def steady_part(run: "RunAnalysis") -> Steady | None:
 class Totals:
     """The resource series, read between its points at given times of each rank."""
 
-    def __init__(self, run: "RunAnalysis", times_sec: Array) -> None:
-        self._points = points = run.resources
+    def __init__(self, records: Records, times_sec: Array) -> None:
+        self._points = points = resources(records)
         rank, at = points["rank"].to_numpy(), points["elapsed_sec"].to_numpy()
-        wanted = run.ranks["rank"].to_numpy()[:, None]
+        wanted = overview(records)["rank"].to_numpy()[:, None]
         first, stop = np.searchsorted(rank, wanted), np.searchsorted(rank, wanted, "right")
         self._is_seen = stop > first
         self._shape = times_sec.shape
@@ -99,36 +99,38 @@ class Totals:
         return np.diff(self.at(column))
 
 
-def _active_times(run: "RunAnalysis", offset: Array, elapsed: Array) -> tuple[float, Array]:
+def _active_times(ranks: pd.DataFrame, offset: Array, elapsed: Array) -> tuple[float, Array]:
     """On the job's clock: when all ranks had started, and when each was done."""
-    span = run.ranks["mpi_span_sec"].to_numpy()
+    span = ranks["mpi_span_sec"].to_numpy()
     if np.isnan(span).all():
         return float(offset.max()), offset + elapsed
-    finalize = run.ranks["mpi_finalize_sec"].fillna(0.0).to_numpy()
-    end = np.fmin(run.ranks["mpi_end_sec"].to_numpy(), elapsed - finalize)
+    finalize = ranks["mpi_finalize_sec"].fillna(0.0).to_numpy()
+    end = np.fmin(ranks["mpi_end_sec"].to_numpy(), elapsed - finalize)
     begin = float(np.nanmin(offset + end - span))  # ranks leave MPI_Init together
     return begin, np.where(np.isnan(span), offset + elapsed, begin + span)
 
 
-def _end(run: "RunAnalysis", seen: Array, done: Array) -> float:
+def _end(ranks: pd.DataFrame, ending: Ending, seen: Array, done: Array) -> float:
     """The last moment of which all ranks have told, and before anything went wrong."""
-    limits = [done.max(), *seen[~run.ranks["ended"].to_numpy()]]
-    if run.state in ("failed", "killed") and run.ending.elapsed_sec is not None:
-        limits.append(run.ending.elapsed_sec)
+    limits = [done.max(), *seen[~ranks["ended"].to_numpy()]]
+    if ending.state in ("failed", "killed") and ending.elapsed_sec is not None:
+        limits.append(ending.elapsed_sec)
     return float(min(limits))
 
 
-def _import_sec(run: "RunAnalysis") -> float:
-    stacks = run.records.table("stacks")
-    rows = stacks[stacks["function"] == run.records.code(IMPORTING)]
+def _import_sec(records: Records) -> float:
+    stacks = records.table("stacks")
+    rows = stacks[stacks["function"] == records.code(IMPORTING)]
     return float(np.bincount(rows["rank"], rows["work_sec"], 1).max())
 
 
-def _warm_up_end(run: "RunAnalysis", offset: Array) -> float:
+def _warm_up_end(records: Records, offset: Array) -> float:
     """When the first epoch of the longest phase ended, if two more followed."""
-    phases, epochs = run.records.table("phases"), run.records.table("epochs")
+    phases, epochs = records.table("phases"), records.table("epochs")
     if not len(phases) or (main := phases[phases["time_sec"].argmax()])["epochs"] < 3:
         return 0.0
     firsts = epochs[(epochs["epoch"] == 0) & (epochs["phase"] == main["name"])]
-    rows = np.searchsorted(run.ranks["rank"].to_numpy(), firsts["rank"]).clip(max=len(offset) - 1)
+    rows = np.searchsorted(overview(records)["rank"].to_numpy(), firsts["rank"]).clip(
+        max=len(offset) - 1
+    )
     return float((offset[rows] + firsts["elapsed_sec"]).max(initial=0.0))

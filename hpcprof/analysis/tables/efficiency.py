@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
-from hpcprof.analysis.records import Records
+from hpcprof.analysis.records import Records, once
+from hpcprof.analysis.tables.ranks import overview
+from hpcprof.store import facts
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,23 @@ class Efficiency:
     n_ranks: int  # those it rests on
 
 
-def why_unobserved(records: Records, ranks: pd.DataFrame) -> str | None:
+def why_unobserved(records: Records) -> str | None:
     """Why waiting cannot be told from working, or None if it can."""
-    if records.fact("nccl"):
+    ranks = overview(records)
+    if records.fact(facts.NCCL):
         return "waiting under NCCL cannot be seen from the host"
     if ranks["mpi_span_sec"].notna().any():
         return None if ranks["mpi_span_sec"].max() > 0 else "MPI_Init has not returned"
-    if reason := records.fact("mpi_not_observed"):
+    if reason := records.fact(facts.MPI_NOT_OBSERVED):
         return f"MPI not observed: {reason}"
     return None if ranks["wait_sec"].notna().any() else "no MPI calls and no wait=True regions"
 
 
-def efficiency(records: Records, ranks: pd.DataFrame) -> Efficiency | None:
-    if why_unobserved(records, ranks):
+@once
+def efficiency(records: Records) -> Efficiency | None:
+    if why_unobserved(records):
         return None
+    ranks = overview(records)
     has_mpi = ranks["mpi_span_sec"].notna().any()
     span = "mpi_span_sec" if has_mpi else "elapsed_sec"
     rows = ranks.dropna(subset=[span, "work_sec"])

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first, number_groups, spread, total
-from hpcprof.analysis.records import Records, seconds
+from hpcprof.analysis.records import Records, reader, seconds
 
 IN_INIT, RUNNING, IN_FINALIZE, FINALIZED, ABORTED = range(5)  # MpiStatus.stage
 
 
-def calls_by_rank(records: Records, *keys: str) -> pd.DataFrame:
+def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
     """A row per rank and distinct `keys`, which are "call" and perhaps "site"."""
     table = records.table("mpi_calls")
     groups, first = number_groups(table["rank"], *(table[key] for key in keys))
@@ -24,7 +24,7 @@ def calls_by_rank(records: Records, *keys: str) -> pd.DataFrame:
     )
 
 
-def calls_over_ranks(records: Records, *keys: str) -> pd.DataFrame:
+def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
     table = records.table("mpi_calls")
     groups, first = number_groups(*(table[key] for key in keys))
     time_sec = seconds(table["time_ns"])
@@ -40,7 +40,47 @@ def calls_over_ranks(records: Records, *keys: str) -> pd.DataFrame:
     return largest_first(frame, "time_sec")
 
 
-def status(records: Records) -> pd.DataFrame:
+@reader
+def mpi(records: Records) -> pd.DataFrame:
+    """Per rank and call: rank, call ("MPI_Send"), counts, time_sec, bytes_sent."""
+    return _by_rank(records, "call")
+
+
+@reader
+def mpi_sites(records: Records) -> pd.DataFrame:
+    """Per rank, call and site: rank, call, site, counts, time_sec, bytes_sent."""
+    return _by_rank(records, "call", "site")
+
+
+@reader
+def mpi_summary(records: Records) -> pd.DataFrame:
+    """Per call, the costliest first: call; the sums counts, time_sec and bytes_sent; n_ranks,
+    mean_sec, min_sec, max_sec, max_rank."""
+    return _over_ranks(records, "call")
+
+
+@reader
+def mpi_site_summary(records: Records) -> pd.DataFrame:
+    """As `mpi_summary`, per call and site."""
+    return _over_ranks(records, "call", "site")
+
+
+@reader
+def mpi_sizes(records: Records) -> pd.DataFrame:
+    """rank, call, low_bytes, counts: messages from low_bytes to just under twice that."""
+    return records.frame("mpi_sizes")
+
+
+@reader
+def mpi_peers(records: Records) -> pd.DataFrame:
+    """The communication matrix, sparse: rank, peer (a world rank), messages, bytes_sent."""
+    return records.frame("mpi_peers")
+
+
+@reader
+def mpi_status(records: Records) -> pd.DataFrame:
+    """Per rank where MPI was seen: rank, world_rank, world_size, stage, abort_code,
+    abort_elapsed_sec, quiet_sec, init_sec, finalize_sec, span_sec, wait_sec."""
     frame = records.frame("mpi_status")
     for name in ("init", "finalize", "span", "wait"):
         frame[f"{name}_sec"] = seconds(frame.pop(f"{name}_ns").to_numpy())

@@ -6,48 +6,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.records import Records
+from hpcprof.analysis.records import Records, once, reader
+from hpcprof.analysis.tables.mpi import mpi_status
+from hpcprof.store import facts
 from hpcprof.text import parse_ranges
 
-_OPTIONAL = (
-    *("busy_threads", "rss_bytes", "peak_bytes", "read_bytes", "write_bytes"),
-    *("oom_kills", "own_rss_bytes"),
-)
+
+def _of_ranks(records: Records, ranks: pd.Series, key: facts.Key[Any]) -> pd.DataFrame:
+    """A fact's fields as columns, a row for each of `ranks`. One without it has the defaults."""
+    found, blank = records.facts(key), key.kind()
+    return pd.DataFrame([found.get(r, blank) for r in ranks.tolist()], columns=list(blank._fields))
 
 
-def _field(records: Records, ranks: pd.Series, key: str, name: str, default: Any) -> list[Any]:
-    facts = records.facts(key)
-    values = (facts[rank].get(name) if rank in facts else None for rank in ranks.tolist())
-    return [default if value is None else value for value in values]
-
-
-def overview(records: Records, mpi_status: pd.DataFrame) -> pd.DataFrame:
-    frame = records.frame("status", *_OPTIONAL, "exit_status")
+@once
+def overview(records: Records) -> pd.DataFrame:
+    """`Run.ranks`, but for the condition, which changes as time passes."""
+    frame = records.frame("status")
     rank, elapsed = frame["rank"], frame["elapsed_sec"]
     frame["ended"] = frame["ended"] != 0
     frame["seen_unix_sec"] = frame["start_unix_sec"] + elapsed
     frame["cpu_percent"] = 100 * frame["cpu_sec"] / elapsed.where(elapsed > 0)
-    mpi = mpi_status.set_index("rank").reindex(rank)
+    mpi = mpi_status(records).set_index("rank").reindex(rank)
     for name in ("init_sec", "finalize_sec", "span_sec", "wait_sec"):
         frame[f"mpi_{name}"] = mpi[name].to_numpy()
-    frame["mpi_end_sec"] = np.array(_field(records, rank, "mpi_end", "elapsed_sec", np.nan), float)
+    frame["mpi_end_sec"] = _of_ranks(records, rank, facts.MPI_END)["elapsed_sec"].astype(float)
     frame["wait_sec"] = frame["wait_sec"].fillna(frame["mpi_wait_sec"])
     if records.table("regions")["is_wait"].any():  # a rank that entered none of them never waited
         has_regions = rank.isin(np.unique(records.table("regions")["rank"]))
         frame.loc[has_regions & frame["wait_sec"].isna(), "wait_sec"] = 0.0
     frame["work_sec"] = (frame["mpi_span_sec"].fillna(elapsed) - frame["wait_sec"]).clip(lower=0)
 
-    allowed = _field(records, rank, "cpus", "allowed", "")
+    cpus = _of_ranks(records, rank, facts.CPUS)
+    allowed = cpus["allowed"].tolist()
     n_cpus = {text: len(parse_ranges(text)) or np.nan for text in set(allowed)}
     frame["cpus"] = np.array(allowed, dtype=object)
     frame["n_cpus"] = np.array([n_cpus[text] for text in allowed], float)
-    frame["host_cpus"] = np.array(_field(records, rank, "cpus", "host", np.nan), float)
-    frame["limit_bytes"] = np.array(_field(records, rank, "memory_limit", "bytes", np.nan), float)
+    frame["host_cpus"] = cpus["host"].astype(float)
+    frame["limit_bytes"] = _of_ranks(records, rank, facts.MEMORY_LIMIT)["bytes"].astype(float)
     return frame
 
 
-def memory(records: Records, ranks: pd.DataFrame) -> pd.DataFrame:
+@reader
+def memory(records: Records) -> pd.DataFrame:
+    """rank, estimate_bytes, peak_bytes, rss_bytes, is_lower_bound (the estimate), host,
+    node_peak_bytes and node_rss_bytes (sums over the host), limit_bytes, limit_source."""
+    ranks = overview(records)
     rank = ranks["rank"]
+    estimate = _of_ranks(records, rank, facts.ESTIMATE)
     by_host = ranks.groupby("host", sort=False)
 
     def on_node(column: str) -> pd.Series:
@@ -56,21 +61,23 @@ def memory(records: Records, ranks: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "rank": rank,
-            "estimate_bytes": np.array(_field(records, rank, "estimate", "bytes", np.nan), float),
+            "estimate_bytes": estimate["bytes"].astype(float),
             "peak_bytes": ranks["peak_bytes"],
             "rss_bytes": ranks["rss_bytes"],
-            "is_lower_bound": np.array(_field(records, rank, "estimate", "lower_bound", 0), bool),
+            "is_lower_bound": estimate["lower_bound"].astype(bool),
             "host": ranks["host"],
             "node_peak_bytes": on_node("peak_bytes"),
             "node_rss_bytes": on_node("rss_bytes"),
             "limit_bytes": ranks["limit_bytes"],
-            "limit_source": np.array(_field(records, rank, "memory_limit", "source", ""), object),
+            "limit_source": _of_ranks(records, rank, facts.MEMORY_LIMIT)["source"],
         }
     )
 
 
+@reader
 def gpus(records: Records) -> pd.DataFrame:
-    frame = records.frame("gpus", "memory_bytes", "peak_bytes", "total_bytes")
+    """Per rank and device: rank, the columns of `schema.Gpu`, busy_percent, power_watts."""
+    frame = records.frame("gpus")
     observed_sec = frame["observed_sec"].where(frame["observed_sec"] > 0)
     frame["busy_percent"] = 100 * frame["busy_sec"] / observed_sec
     frame["power_watts"] = frame["energy_joules"] / observed_sec

@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import ORPHAN, find_rows, merge_trees, spread, total
-from hpcprof.analysis.records import Array, Records, observed, seconds
+from hpcprof.analysis.records import Array, Records, observed, once, reader, seconds
 from hpcprof.text import escape_name
 
 PERCENTILES = (50, 90, 99)
 LOST_PARENT = "\\?"  # no escaped name can spell this
 
 
-def operations(records: Records) -> pd.DataFrame:
+@once
+def paths_by_rank(records: Records) -> pd.DataFrame:
+    """`operations` without the percentiles, which are costly."""
     table = records.table("regions")
     forest = merge_trees(table, table["name"])
     paths: list[str] = []
@@ -52,9 +54,14 @@ def operations(records: Records) -> pd.DataFrame:
     )
 
 
-def with_percentiles(records: Records, rows: pd.DataFrame) -> pd.DataFrame:
-    """Add `p50_sec` and its kin, interpolated within the bins of each row's histogram."""
-    bins = records.table("region_bins")
+@reader
+def operations(records: Records) -> pd.DataFrame:
+    """Per rank and call path: rank, operation, path, counts, time_sec (inclusive), self_sec,
+    wait_sec, work_sec; per entry min_sec, max_sec, p50_sec, p90_sec, p99_sec, memory_mb (mean
+    change) and memory_peak_bytes; open_sec, is_wait, task_no, depth; and node and parent, as in
+    `call_tree`. A path joins names with "/", and a backslash escapes one inside a name."""
+    # Percentiles are interpolated within the bins of each row's histogram.
+    rows, bins = paths_by_rank(records), records.table("region_bins")
     owner = find_rows(records.table("regions"), bins["rank"], bins["region"])
     order = np.flatnonzero((owner >= 0) & (bins["counts"] > 0))
     # One integer key sorts far faster than two; bins are never closer than a 64th of an octave.
@@ -77,7 +84,13 @@ def with_percentiles(records: Records, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(**columns)
 
 
-def call_tree(rows: pd.DataFrame) -> pd.DataFrame:
+@reader
+def call_tree(records: Records) -> pd.DataFrame:
+    """Call paths over all ranks, depth first, the costliest first: node, parent (a node or -1),
+    depth, operation, path, counts (summed), n_ranks, mean_sec, min_sec, max_sec, max_rank; the
+    means self_sec, work_sec and wait_sec; max_work_sec, max_work_rank, max_rank_wait_sec (what
+    max_rank waited), memory_peak_bytes, is_wait."""
+    rows = paths_by_rank(records)
     node, rank = rows["node"].to_numpy(), rows["rank"].to_numpy()
     first = np.unique(node, return_index=True)[1]
     size = len(first)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first
-from hpcprof.analysis.records import Array, Records
+from hpcprof.analysis.records import Array, Records, reader
 
 
 def _in_order(table: Array, key: str | None, position: str) -> Array:
@@ -18,17 +18,22 @@ def _in_order(table: Array, key: str | None, position: str) -> Array:
     return np.argsort(table["rank"] * width + values, kind="stable")
 
 
+@reader
 def resources(records: Records) -> pd.DataFrame:
+    """By rank and time: rank, elapsed_sec, cpu_percent, rss_bytes, gpu_memory_bytes, and the
+    totals so far cpu_sec, runnable_sec, wait_sec, read_bytes, write_bytes and gpu_busy_sec."""
     order = _in_order(records.table("resources"), None, "elapsed_sec")
-    optional = ("rss_bytes", "read_bytes", "write_bytes", "gpu_memory_bytes")
-    return records.frame("resources", *optional, order=order)
+    return records.frame("resources", order)
 
 
 def _rate(samples: pd.Series, time_sec: pd.Series) -> pd.Series:
     return samples / time_sec.where(time_sec > 0)
 
 
+@reader
 def phases(records: Records) -> pd.DataFrame:
+    """Per rank and phase: rank, phase, epochs, time_sec, samples, rate (the mean over epochs),
+    sustained_rate. Rates are NaN for a phase that counts no samples."""
     frame = records.frame("phases").rename(columns={"name": "phase"})
     counted = frame["phase"].isin(frame.loc[frame["samples"] > 0, "phase"])
     frame["samples"] = frame["samples"].where(counted)
@@ -39,7 +44,9 @@ def phases(records: Records) -> pd.DataFrame:
     return frame
 
 
+@reader
 def epochs(records: Records) -> pd.DataFrame:
+    """rank, phase, epoch, elapsed_sec (at its end), time_sec, samples, rate. May be thinned."""
     frame = records.frame("epochs", order=_in_order(records.table("epochs"), "phase", "epoch"))
     counted = frame["phase"].isin(frame.loc[frame["samples"] > 0, "phase"].unique())
     frame["samples"] = frame["samples"].where(counted)
@@ -47,7 +54,11 @@ def epochs(records: Records) -> pd.DataFrame:
     return frame
 
 
-def rates(by_rank: pd.DataFrame) -> pd.DataFrame:
+@reader
+def rates(records: Records) -> pd.DataFrame:
+    """Per phase: phase, n_ranks, epochs, time_sec (the slowest rank's), samples, rate (as
+    published: the ranks' means, summed), sustained_rate (all samples over time_sec)."""
+    by_rank = phases(records)
     groups = by_rank[by_rank["epochs"] > 0].groupby("phase", sort=False)
     frame = groups.agg(
         n_ranks=("rank", "size"), epochs=("epochs", "max"), time_sec=("time_sec", "max")
@@ -57,12 +68,23 @@ def rates(by_rank: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index()
 
 
+@reader
 def scalars(records: Records) -> pd.DataFrame:
+    """Logged values: rank, key, index, elapsed_sec, value. May be thinned."""
     order = _in_order(records.table("scalars"), "key", "position")
     return records.frame("scalars", order=order).rename(columns={"position": "index"})
 
 
-def scalar_summary(by_rank: pd.DataFrame) -> pd.DataFrame:
+@reader
+def scalar_totals(records: Records) -> pd.DataFrame:
+    """Per rank and key, over all values: rank, key, counts, total, minimum, maximum, last."""
+    return records.frame("scalar_totals")
+
+
+@reader
+def scalar_summary(records: Records) -> pd.DataFrame:
+    """Per key: key, n_ranks, counts, mean, total, minimum, maximum, last (the ranks' mean)."""
+    by_rank = scalar_totals(records)
     frame = by_rank.groupby("key", sort=False).agg(
         n_ranks=("rank", "size"),
         counts=("counts", "sum"),
@@ -78,12 +100,21 @@ def scalar_summary(by_rank: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index()
 
 
+@reader
 def tasks(records: Records) -> pd.DataFrame:
+    """rank, taskname, task_no, weight, duration, received, mem_gb. May be thinned."""
     order = _in_order(records.table("tasks"), "taskname", "task_no")
-    return records.frame("tasks", "received", order=order)
+    return records.frame("tasks", order)
 
 
-def task_summary(totals: pd.DataFrame) -> pd.DataFrame:
+@reader
+def task_summary(records: Records) -> pd.DataFrame:
+    """Per name, over all of its tasks: taskname, counts, time_sec, mean_sec, std_sec, min_sec,
+    max_sec, max_over_mean, received, mem_gb (the highest)."""
+    return pool_tasks(records.frame("task_totals"))
+
+
+def pool_tasks(totals: pd.DataFrame) -> pd.DataFrame:
     """Pool rows that have the columns of `schema.TaskTotal`, by name."""
     totals = totals[totals["counts"] > 0]
     groups = totals.groupby("taskname", sort=False)

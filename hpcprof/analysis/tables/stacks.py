@@ -11,10 +11,11 @@ from hpcprof.analysis.grouping import (
     spread,
     total,
 )
-from hpcprof.analysis.records import Array, Records
+from hpcprof.analysis.records import Array, Records, once, reader
 
 
-def merge_stacks(records: Records) -> Forest:
+@once
+def _forest(records: Records) -> Forest:
     table = records.table("stacks")
     return merge_trees(table, number_groups(table["function"], table["file"], table["line"])[0])
 
@@ -27,16 +28,22 @@ def _waiting(records: Records) -> Array:
     return np.where(seen, table["wait_sec"], np.nan)
 
 
-def stacks(records: Records, forest: Forest) -> pd.DataFrame:
-    frame = records.frame("stacks")
+@reader
+def stacks(records: Records) -> pd.DataFrame:
+    """Each rank's sampled stacks: rank, node and parent (as in `stack_tree`), function, file,
+    line, and the node's own work_sec and wait_sec."""
+    frame, forest = records.frame("stacks"), _forest(records)
     frame["wait_sec"] = _waiting(records)
     frame["parent"] = np.maximum(forest.parent[forest.node_of_row], -1)
     frame.insert(1, "node", forest.node_of_row)
     return frame
 
 
-def stack_tree(records: Records, forest: Forest) -> pd.DataFrame:
-    table = records.table("stacks")
+@reader
+def stack_tree(records: Records) -> pd.DataFrame:
+    """The stacks summed over ranks, parents first: node, parent (-1 at the top), depth,
+    function, file, line, work_sec, wait_sec, and with callees total_{work,wait}_sec."""
+    table, forest = records.table("stacks"), _forest(records)
     first, size = table[forest.first_row], len(forest.first_row)
     work = total(forest.node_of_row, table["work_sec"], size)
     wait = total(forest.node_of_row, _waiting(records), size)
@@ -60,9 +67,22 @@ def stack_tree(records: Records, forest: Forest) -> pd.DataFrame:
     )
 
 
-def hot_spots(records: Records, forest: Forest, tree: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    """The tree's nodes, merged by `keys`: function and file, and perhaps line."""
-    table = records.table("stacks")
+@reader
+def hot_functions(records: Records) -> pd.DataFrame:
+    """Summed over ranks, hottest first: function, file, work_sec, wait_sec, self_sec (both),
+    time_sec (with callees), share (self_sec of all sampled), max_work_sec, max_work_rank."""
+    return _hot_spots(records, "function", "file")
+
+
+@reader
+def hot_lines(records: Records) -> pd.DataFrame:
+    """As `hot_functions`, per line."""
+    return _hot_spots(records, "function", "file", "line")
+
+
+def _hot_spots(records: Records, *keys: str) -> pd.DataFrame:
+    """The tree's nodes, merged by `keys`."""
+    table, forest, tree = records.table("stacks"), _forest(records), stack_tree(records)
     spot, first = number_groups(*(table[key][forest.first_row] for key in keys))
     size = len(first)
     frame = tree.iloc[first][list(keys)].reset_index(drop=True)
@@ -90,7 +110,16 @@ def _is_outermost(parent: Array, spot: Array) -> Array:
     return outermost
 
 
-def function_summary(by_rank: pd.DataFrame) -> pd.DataFrame:
+@reader
+def functions(records: Records) -> pd.DataFrame:
+    """cProfile's top functions on each rank: rank, where, counts, self_sec, time_sec."""
+    return records.frame("functions")
+
+
+@reader
+def function_summary(records: Records) -> pd.DataFrame:
+    """`functions` summed, the costliest first: where, n_ranks, counts, self_sec, time_sec."""
+    by_rank = functions(records)
     frame = by_rank.groupby("where", sort=False).agg(
         n_ranks=("rank", "nunique"),
         counts=("counts", "sum"),

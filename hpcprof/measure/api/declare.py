@@ -6,12 +6,13 @@ import sys
 from hpcprof.measure.api.estimate import HasMemoryEstimate, MemoryEstimate, as_estimate
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native._timer import rss_bytes
+from hpcprof.store import facts
 from hpcprof.system.limits import memory_limit
 from hpcprof.text import format_bytes
 
 _MAX_TEXT_CHARS = 4000
 
-_declared: dict[str, object] | None = None
+_declared: facts.Estimate | None = None
 
 
 def declare_memory(estimate: MemoryEstimate | HasMemoryEstimate) -> None:
@@ -22,21 +23,19 @@ def declare_memory(estimate: MemoryEstimate | HasMemoryEstimate) -> None:
     """
     global _declared
     estimate = as_estimate(estimate)
-    _declared = {
-        "bytes": estimate.per_rank,
-        "text": _shortened(str(estimate)),
-        "lower_bound": estimate.is_lower_bound,
-        "held_bytes": rss_bytes(),
-    }
+    _declared = facts.Estimate(
+        estimate.per_rank, _shortened(str(estimate)), estimate.is_lower_bound, rss_bytes()
+    )
     _send()
-    limit_bytes, n_ranks, is_first = link.node_memory() or (memory_limit()[0], 1, True)
-    if is_first and estimate.per_rank * n_ranks > limit_bytes:
+    limit_bytes = link.settings.memory_limit_bytes or memory_limit()[0]
+    n_ranks = link.settings.local_size or 1
+    if link.settings.local_rank == 0 and estimate.per_rank * n_ranks > limit_bytes:
         _warn(estimate, n_ranks, limit_bytes)
 
 
 def _send(_address: str | None = None) -> None:
     if _declared is not None:
-        channel.send("fact", "estimate", _declared)
+        channel.send_fact(facts.ESTIMATE, _declared)
 
 
 def _shortened(text: str) -> str:

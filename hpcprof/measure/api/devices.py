@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from hpcprof.measure.runtime import channel, link
+from hpcprof.store import facts
 
 _nccl_reported = False
 
@@ -55,7 +56,7 @@ def _report_nccl(distributed: Any) -> None:
         backend = distributed.get_backend_config() if cuda.is_initialized() else ""
     if "nccl" in backend:
         _nccl_reported = True
-        channel.send("fact", "nccl", True)
+        channel.send_fact(facts.NCCL, True)
 
 
 def _forget(address: str | None) -> None:

@@ -27,11 +27,12 @@ _COUNTERS = ("duration", "dt", "counts", "peak_mem", "_memory_bytes", "_memory_c
 
 def memory_gb(pids: Iterable[int] = ()) -> float:
     """The RSS of this process and of those, each once, in GiB. One that has ended counts as 0."""
+    from hpcprof.system import proc
+
     total = _timer.rss_bytes()
     for pid in {int(pid) for pid in pids} - {os.getpid()}:
         try:
-            with open(f"/proc/{pid}/statm", "rb") as file:
-                total += int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            total += proc.resident(pid)[0]
         except (FileNotFoundError, ProcessLookupError):
             continue
     return total / 2**30

@@ -1,11 +1,9 @@
 """Monitors' figures as numpy rows, and those rows in the caller's own HDF5 file."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +12,6 @@ from hpcprof.errors import HpcprofError
 from hpcprof.measure.runtime import link
 from hpcprof.text import fit_bytes
 from hpcprof.wire.region_ledger import MAX_NAME_BYTES
-
-if TYPE_CHECKING:
-    from hpcprof.measure.api.monitor import Monitor
 
 Rows = NDArray[Any]
 Counters = tuple[float, int, int, int]  # duration, counts, memory's bytes and counts
@@ -47,7 +42,21 @@ _CHUNK_ROWS = 64
 _writing = threading.RLock()
 
 
-def totals(monitors: Sequence[Monitor]) -> Rows:
+class Timed(Protocol):
+    """What this module reads of a Monitor."""
+
+    duration: float
+    counts: int
+    task_no: int
+    _memory_bytes: int
+    _memory_counts: int
+    _flushed: Counters
+
+    @property
+    def operation(self) -> str: ...
+
+
+def totals(monitors: Sequence[Timed]) -> Rows:
     return np.array([_row(m, *_counters(m)) for m in monitors if m.counts], perf_dt)
 
 
@@ -58,7 +67,7 @@ def gather(rows: Rows, comm: Any, root: int) -> Rows | None:
     return np.array([(*row, rank) for rank, part in enumerate(parts) for row in part], _RANKED_DT)
 
 
-def flush(monitors: Sequence[Monitor], h5: Any, comm: Any, root: int) -> None:
+def flush(monitors: Sequence[Timed], h5: Any, comm: Any, root: int) -> None:
     with _writing:
         news = [(m, now) for m in monitors if (now := _counters(m))[1] != m._flushed[1]]
         rows = np.array([_new_row(monitor, now) for monitor, now in news], perf_dt)
@@ -86,16 +95,16 @@ def check_writable(h5: Any) -> None:
         raise HpcprofError(f"{h5.file.filename}: open for reading only; open it with mode 'a'")
 
 
-def _counters(monitor: Monitor) -> Counters:
+def _counters(monitor: Timed) -> Counters:
     return monitor.duration, monitor.counts, monitor._memory_bytes, monitor._memory_counts
 
 
-def _row(monitor: Monitor, time_sec: float, counts: int, memory: int, measured: int) -> Any:
+def _row(monitor: Timed, time_sec: float, counts: int, memory: int, measured: int) -> Any:
     name = fit_bytes(monitor.operation, MAX_NAME_BYTES)
     return name, time_sec, memory / max(measured, 1) / 2**20, counts, monitor.task_no
 
 
-def _new_row(monitor: Monitor, now: Counters) -> Any:
+def _new_row(monitor: Timed, now: Counters) -> Any:
     # Fewer counts than were flushed: the caller has zeroed them by hand.
     then = monitor._flushed if now[1] > monitor._flushed[1] else (0.0, 0, 0, 0)
     return _row(monitor, now[0] - then[0], now[1] - then[1], now[2] - then[2], now[3] - then[3])
@@ -123,7 +132,7 @@ def _convert(rows: Rows, dtype: np.dtype[Any], where: str) -> Rows:
     converted = np.zeros(len(rows), dtype)
     present = dtype.names or ()
     if "rank" in present:
-        converted["rank"] = link.rank() or 0
+        converted["rank"] = link.settings.rank
     for column in rows.dtype.names or ():
         if column not in present:
             raise HpcprofError(f"{where} has no column {column!r}; use another file")

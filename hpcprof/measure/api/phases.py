@@ -14,6 +14,7 @@ from hpcprof.measure.api.regions import region
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native import _timer
 from hpcprof.store.summaries import MAX_EPOCHS
+from hpcprof.wire.records import EndedEpoch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -85,7 +86,7 @@ class Phase:
         name, totals = _timer.add_epoch(self._monitor, time_sec, samples)
         if totals[0] <= MAX_EPOCHS or end >= _sent_at.get(name, 0) + _SEND_EVERY_SEC:
             _sent_at[name] = end
-            channel.send("epoch", name, _source, end, time_sec, samples, totals)
+            channel.send(EndedEpoch(name, _source, end, time_sec, samples, totals))
             devices.report_nccl()
 
 

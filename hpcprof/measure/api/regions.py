@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from hpcprof.measure.api.monitor import Monitor
 from hpcprof.native import _timer
-from hpcprof.store.schema import FOLDED
+from hpcprof.text import FOLDED
 from hpcprof.wire.region_ledger import MAX_PATHS
 
 MAX_NAMES = MAX_PATHS

@@ -27,8 +27,8 @@ class MissingKeyError(HpcprofError, KeyError):
 def default_filename() -> str:
     """In the run directory; after a session or in a fork, the same; else in a temporary one."""
     global _default
-    if (directory := link.directory()) is not None:
-        _default = os.path.join(os.path.abspath(directory), f"monitor_{link.rank()}")
+    if (directory := link.settings.directory) is not None:
+        _default = os.path.join(os.path.abspath(directory), f"monitor_{link.settings.rank}")
     elif _default is None or not os.path.isdir(os.path.dirname(_default)):
         import tempfile
 

@@ -77,7 +77,7 @@ class Session:
             self._record_if_none_does(None)
         elif self._comm:  # COMM_NULL is what Split gives a rank that takes no part
             self._open_together()
-        if directory := link.directory():
+        if directory := link.settings.directory:
             self.directory = Path(directory)
 
     def _open_together(self) -> None:
@@ -118,10 +118,10 @@ class Session:
             recorder.end()
             raise HpcprofError(answer["refusal"])
         self._recorder = recorder
-        link.join(answer["address"], answer["settings"])
-        crash.install(link.setting("abort_on_exception"))
+        link.join(answer["address"], protocol.Settings(**answer["settings"]))
+        crash.install(link.settings.abort_on_exception)
         atexit.register(link.attempt, self._close, None)
-        if link.setting("mpi"):
+        if "mpi" in link.settings.collectors:
             link.attempt(probe.attach, answer["address"])
         startup.start_samplers()
 
@@ -134,7 +134,7 @@ class Session:
             crash.report(error)
         link.tell(protocol.END + b"%d" % _exit_code(error), wait_sec=END_SEC / 2)
         gather.stop(linger=not isinstance(error, Exception))
-        if link.setting("mpi"):
+        if "mpi" in link.settings.collectors:
             link.attempt(probe.attach, None)
         link.leave()
         recorder.end()
@@ -211,10 +211,10 @@ def _reap(pid: int) -> None:
 def _gather_if_all_can(private: Any, was_joined: bool) -> None:
     mpi = sys.modules["mpi4py.MPI"]
     able = (
-        link.setting("gather")
+        link.settings.gather
         and not gather.is_running()
         and mpi.Query_thread() == mpi.THREAD_MULTIPLE
-        and (private.Get_rank(), private.Get_size()) == (link.rank(), link.setting("size"))
+        and (private.Get_rank(), private.Get_size()) == (link.settings.rank, link.settings.size)
     )
     vote = (_CAN_GATHER if able else 0) | (_JOINED if was_joined else _BARE)
     agreed = private.allreduce(vote, mpi.BAND)

@@ -5,6 +5,7 @@ from typing import Any
 
 from hpcprof.measure.runtime import channel
 from hpcprof.text import fit_bytes
+from hpcprof.wire.records import SavedTask
 from hpcprof.wire.region_ledger import MAX_NAME_BYTES
 
 
@@ -39,7 +40,7 @@ def save(
     fitted = fit_bytes(name, MAX_NAME_BYTES)
     figures = task_no, float(weight), duration, size_bytes(result), float(mem_gb)
     if h5 is None:
-        channel.send("task", fitted.decode(), *figures)
+        channel.send(SavedTask(fitted.decode(), *figures))
     else:
         from hpcprof.measure.api import monitor_tables
 

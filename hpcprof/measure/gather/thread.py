@@ -1,12 +1,12 @@
 """The gather: a thread that carries this rank's batches to rank 0 through the program's MPI."""
 
-import _signal  # type: ignore[import-not-found]
-import _socket
 import _thread  # not threading: the program's own view of its threads stays as it was
 import contextlib
 import functools
 import os
 import select
+import signal
+import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from typing import Any
 from hpcprof.measure.gather.ends import Receiver, Sender
 from hpcprof.measure.runtime import channel, link, probe
 from hpcprof.wire import protocol
+from hpcprof.wire.records import OwnCpu
 
 _running: "_Gather | None" = None
 
@@ -22,7 +23,7 @@ _running: "_Gather | None" = None
 class _Gather:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._mpi = mpi
-        self._stream, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self._stream, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_STREAM)
         link.tell(protocol.GATHER, theirs.fileno())
         theirs.close()
         self._stream.setblocking(False)
@@ -35,11 +36,11 @@ class _Gather:
     def start(self) -> None:
         self._busy.acquire()
         # Born with every signal blocked, so that they all go to the program's threads as before.
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             _thread.start_new_thread(self._run, ())
         finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _run(self) -> None:
         reported_sec = 0.0
@@ -55,7 +56,7 @@ class _Gather:
                     break
                 self._end.step()
                 if time.thread_time() > reported_sec + 0.002:
-                    channel.send("own_cpu", time.thread_time() - reported_sec)
+                    channel.send(OwnCpu(time.thread_time() - reported_sec))
                     reported_sec = time.thread_time()
         except Exception as error:
             self._failed = True
@@ -72,7 +73,7 @@ class _Gather:
                     link.tell(protocol.BATCH, wait_sec=0.5)
                     self._end.finish()
         finally:
-            self._stream.shutdown(_socket.SHUT_RDWR)
+            self._stream.shutdown(socket.SHUT_RDWR)
             self.close()
 
     def close(self) -> None:
@@ -99,7 +100,7 @@ def start_on_world() -> None:
     """Collective. Each condition here holds on all ranks or on none."""
     mpi = sys.modules["mpi4py.MPI"]
     threaded = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-    if threaded and mpi.COMM_WORLD.Get_size() == link.setting("size"):
+    if threaded and mpi.COMM_WORLD.Get_size() == link.settings.size:
         with uncounted():
             start(mpi.COMM_WORLD.Dup())
 

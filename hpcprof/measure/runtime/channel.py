@@ -1,4 +1,4 @@
-"""Sending the rarer records (phases, scalars, stacks) to the recorder, without ever waiting."""
+"""Sending the rarer records (epochs, logged values, facts) to the recorder. It never waits."""
 
 import _thread
 import atexit
@@ -6,10 +6,12 @@ import json
 import os
 import time
 from collections import deque
-from typing import SupportsFloat
+from typing import NamedTuple, SupportsFloat
 
 from hpcprof.measure.runtime import link
+from hpcprof.store.facts import Key, Value, to_json
 from hpcprof.wire import channel, protocol
+from hpcprof.wire.records import LoggedValue, NewFact
 
 _DRAIN_AT_BYTES = channel.CAPACITY // 8
 _encode = json.JSONEncoder(separators=(",", ":"), default=float).encode
@@ -53,11 +55,15 @@ class _Sender:
 _sender: _Sender | None = None
 
 
-def send(kind: str, *fields: object) -> None:
-    """Send a record of JSON values. With no recorder this does nothing."""
+def send(record: NamedTuple) -> None:
+    """Send one of wire.records. With no recorder this does nothing."""
     if sender := _sender:
-        reserve = channel.RESERVE if kind == "scalar" else 0
-        sender.send(_encode((kind, *fields)).encode() + b"\n", reserve)
+        reserve = channel.RESERVE if type(record) is LoggedValue else 0
+        sender.send(_encode((type(record).__name__, *record)).encode() + b"\n", reserve)
+
+
+def send_fact(key: Key[Value], value: Value) -> None:
+    send(NewFact(key, to_json(value)))
 
 
 def log(key: str, value: SupportsFloat) -> None:
@@ -68,7 +74,7 @@ def log(key: str, value: SupportsFloat) -> None:
         raise TypeError(f"log({key!r}): the value must be a number, not {type(value).__name__}")
     # PyTorch warns when float() is given a tensor that needs a gradient, as a loss does.
     number = float(value.detach() if hasattr(value, "detach") else value)
-    send("scalar", key, time.monotonic(), number)
+    send(LoggedValue(key, time.monotonic(), number))
 
 
 def _release() -> None:

@@ -5,6 +5,7 @@ import marshal
 import os
 
 from hpcprof.measure.runtime import channel, link
+from hpcprof.wire.records import ProfiledFunction
 
 TOP = 50  # by cumulative time, and as many by own time
 _OWN_DIRECTORY = __file__.rsplit("/", 3)[0] + "/"
@@ -29,7 +30,7 @@ def stop() -> None:
     if profile is None:
         return
     profile.create_stats()
-    directory = link.directory()
+    directory = link.settings.directory
     if directory is None:  # a forked child
         return
     rows = [
@@ -38,8 +39,9 @@ def stop() -> None:
         if not place[0].startswith(_OWN_DIRECTORY)
     ]
     top = {row for i in (2, 3) for row in sorted(rows, key=lambda row: row[i])[-TOP:]}
-    channel.send("functions", sorted(top))
-    path = os.path.join(directory, f"cprofile_{link.rank()}.pstats")
+    for row in sorted(top):
+        channel.send(ProfiledFunction(*row))
+    path = os.path.join(directory, f"cprofile_{link.settings.rank}.pstats")
     with open(f"{path}.tmp", "wb") as file:
         marshal.dump(profile.stats, file)
     os.replace(f"{path}.tmp", path)

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any
 
 from hpcprof.measure.runtime import channel, link
+from hpcprof.store import facts
 from hpcprof.wire import protocol
 
 GRACE_SEC = 5  # for the program's own clean-up, which may itself wait for the other ranks
@@ -43,14 +44,14 @@ def report(error: BaseException) -> None:
         message = str(error)
     except Exception:
         message = "(it cannot be printed)"
-    record = {
-        "type": type(error).__name__,
-        "message": message[:MAX_MESSAGE_LENGTH],
-        "traceback": _traceback(error)[-MAX_TRACEBACK_LENGTH:],
-        "elapsed_sec": time.monotonic() - (link.setting("start") or 0),
-        "aborted": _mpi_to_abort() is not None,
-    }
-    channel.send("fact", "exception", record)
+    raised = facts.Raised(
+        type(error).__name__,
+        message[:MAX_MESSAGE_LENGTH],
+        _traceback(error)[-MAX_TRACEBACK_LENGTH:],
+        elapsed_sec=time.monotonic() - link.settings.start,
+        aborted=_mpi_to_abort() is not None,
+    )
+    channel.send_fact(facts.EXCEPTION, raised)
     link.tell(protocol.BATCH, wait_sec=1)
 
 
@@ -82,7 +83,7 @@ def _handle(error: BaseException) -> None:
     _handled = True
     mpi = _mpi_to_abort()
     # The failure of a subprocess is for the rank's own Python to raise, or to put up with.
-    if mpi or link.setting("parent_of_python") in (None, os.getppid()):
+    if mpi or link.settings.parent_of_python in (None, os.getppid()):
         link.attempt(report, error)
     if mpi:
         from mpi4py.run import set_abort_status

@@ -1,14 +1,15 @@
 """This process's link to its rank's recorder."""
 
-import _socket  # socket would bring enum and selectors into every rank
 import contextlib
 import os
+import socket
 import sys
 from collections.abc import Callable
-from typing import Any
+
+from hpcprof.wire.protocol import Settings
 
 _address: str | None = None
-_settings: dict[str, Any] = {}
+settings = Settings()
 _callbacks: list[Callable[[str | None], None]] = []
 _warned = False
 _forked = False
@@ -21,9 +22,9 @@ def on_join(callback: Callable[[str | None], None]) -> None:
         attempt(callback, _address)
 
 
-def join(address: str, settings: dict[str, Any]) -> None:
-    global _address, _settings
-    _address, _settings = address, settings
+def join(address: str, given: Settings) -> None:
+    global _address, settings
+    _address, settings = address, given
     for callback in list(_callbacks):
         attempt(callback, address)
 
@@ -43,48 +44,23 @@ def in_forked_child() -> bool:
     return _forked
 
 
-def setting(name: str) -> Any:
-    """One of the settings that the recorder gave, or None."""
-    return _settings.get(name)
-
-
-def directory() -> str | None:
-    return _settings.get("directory")
-
-
-def rank() -> int | None:
-    return _settings.get("rank")
-
-
-def node_memory() -> tuple[int, int, bool] | None:
-    """The node's limit in bytes, the ranks that share it, and whether this is the first of them."""
-    if not joined():
-        return None
-    return _settings["memory_limit"], _settings["local_size"] or 1, _settings["local_rank"] == 0
-
-
 def tell(message: bytes, fd: int | None = None, wait_sec: float = 0.0) -> bool:
-    """Send one of store.protocol's messages, and wait that long at most for it to be acted on."""
+    """Send one of wire.protocol's messages, and wait that long at most for it to be acted on."""
     if _address is None:
         return False
     rights = []
     if fd is not None:
-        rights.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)))
+        rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)))
     try:
-        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+            connection.setblocking(False)
+            connection.connect("\0" + _address)
+            connection.sendmsg([message], rights, socket.MSG_NOSIGNAL)
+            if wait_sec:
+                connection.settimeout(wait_sec)
+                connection.recv(1)
     except OSError:
         return False
-    try:
-        connection.setblocking(False)
-        connection.connect("\0" + _address)
-        connection.sendmsg([message], rights, _socket.MSG_NOSIGNAL)
-        if wait_sec:
-            connection.settimeout(wait_sec)
-            connection.recv(1)
-    except OSError:
-        return False
-    finally:
-        connection.close()
     return True
 
 
@@ -107,15 +83,15 @@ def attempt(function: Callable[..., object], *arguments: object) -> None:
 def warn(problem: str) -> None:
     """Once per process, and on rank 0 alone where the rank is known: the others would echo it."""
     global _warned
-    if not _warned and not rank() and sys.stderr is not None:
+    if not _warned and not settings.rank and sys.stderr is not None:
         with contextlib.suppress(OSError, ValueError):  # it may be full, or closed
             sys.stderr.write(f"hpcprof: warning: {problem}; the job goes on\n")
     _warned = True
 
 
 def _forget() -> None:
-    global _address, _settings
-    _address, _settings = None, {}
+    global _address, settings
+    _address, settings = None, Settings()
 
 
 def note_forked() -> None:

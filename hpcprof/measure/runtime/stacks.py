@@ -5,6 +5,7 @@ import sys
 
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native import _stacks, _timer
+from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.wire import protocol
 
 
@@ -14,13 +15,14 @@ def start() -> None:
         return
     if not hasattr(_stacks, "start"):
         version = "{}.{}".format(*sys.version_info)
-        channel.send("stacks_not_observed", f"this hpcprof cannot read Python {version}'s stacks")
+        why = f"this hpcprof cannot read Python {version}'s stacks"
+        channel.send_fact(STACKS_NOT_OBSERVED, why)
         return
     own, library = __file__.rsplit("/", 3)[0], os.path.dirname(os.__file__)
     try:
         fd = _stacks.start(os.fsencode(own), os.fsencode(library), _timer.thread_wait_flag())
     except OSError as error:
-        channel.send("stacks_not_observed", f"the sampler could not start: {error}")
+        channel.send_fact(STACKS_NOT_OBSERVED, f"the sampler could not start: {error}")
         return
     try:
         link.tell(protocol.LEDGER, fd)
@@ -34,12 +36,11 @@ def stop() -> None:
 
 
 def _is_only_other_thread() -> bool:
+    from hpcprof.system import proc
+
     try:
-        others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
-        if len(others) != 1:
-            return False
-        with open(f"/proc/self/task/{others.pop()}/comm") as file:
-            return file.read() == "hpcprof-stacks\n"
+        others = (tid for tid in proc.threads("self") if tid != os.getpid())
+        return [proc.thread_name("self", tid) for tid in others] == [proc.SAMPLER_THREAD]
     except OSError:
         return False
 

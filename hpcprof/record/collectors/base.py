@@ -8,6 +8,8 @@ from hpcprof.store.schema import NAN
 from hpcprof.store.sheet import Sheet
 from hpcprof.wire.ledger import Ledger
 
+Handlers = Mapping[type, Callable[[Any], None]]
+
 
 class Rank:
     """The rank being recorded."""
@@ -49,9 +51,12 @@ class Collector:
     def adopt(self, ledger: Ledger) -> None:
         """Take a process's ledger of `ledger_kind`. Let go of it once it is finished and read."""
 
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        """By kind of channel record, the function to call with the record's fields."""
+    def handlers(self) -> Handlers:
+        """By class in wire.records, the function to call with each such record."""
         return {}
+
+    def glance(self, pids: list[int]) -> None:
+        """A quick look between ticks, for what would be gone by the next. It writes no rows."""
 
     def collect(self, tick: Tick) -> None:
         """Put the present totals on the sheet."""

@@ -1,16 +1,13 @@
 """cProfile's top functions, which the program sends as it ends."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-from hpcprof.record.collectors.base import Collector
+from hpcprof.record.collectors.base import Collector, Handlers
 from hpcprof.store.schema import Function
+from hpcprof.wire.records import ProfiledFunction
 
 
 class FunctionCollector(Collector):
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        return {"functions": self._put}
+    def handlers(self) -> Handlers:
+        return {ProfiledFunction: self._put}
 
-    def _put(self, rows: list[list[Any]]) -> None:
-        for row in rows:
-            self.sheet.put(row[0], Function(*row))
+    def _put(self, function: ProfiledFunction) -> None:
+        self.sheet.put(function.where, Function(*function))

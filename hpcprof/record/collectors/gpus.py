@@ -4,6 +4,7 @@ import math
 import os
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.store import facts
 from hpcprof.store.schema import NAN, Gpu
 from hpcprof.store.sheet import Sheet
 from hpcprof.system.nvml import Device, Nvml, has_driver, visible
@@ -82,16 +83,16 @@ class GpuCollector(Collector):
         try:
             nvml = Nvml()
         except ImportError:
-            self.sheet.fact("gpu_not_observed", "nvidia-ml-py is not installed")
+            self.sheet.fact(facts.GPU_NOT_OBSERVED, "nvidia-ml-py is not installed")
             return
         refusal = nvml.start()
         if refusal is None:
             self._nvml, self._devices = nvml, nvml.devices()
             self._visible = [device.uuid for device in visible(self._devices, self._setting)]
             if self._setting is not None:
-                self.sheet.fact("gpus_assigned", self._visible)
+                self.sheet.fact(facts.GPUS_ASSIGNED, self._visible)
         elif refusal:
-            self.sheet.fact("gpu_not_observed", refusal)
+            self.sheet.fact(facts.GPU_NOT_OBSERVED, refusal)
 
     def _sample(self, nvml: Nvml, tick: Tick) -> None:
         held = self._held(nvml, set(tick.pids))

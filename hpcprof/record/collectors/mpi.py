@@ -5,10 +5,12 @@ import math
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.mpi_process import MpiProcess, Now, Totals
 from hpcprof.record.symbols.site_names import SiteNames
-from hpcprof.store.schema import FOLDED, MpiCall, MpiNow, MpiPeer, MpiSize, MpiStatus
+from hpcprof.store import facts
+from hpcprof.store.schema import MpiCall, MpiNow, MpiPeer, MpiSize, MpiStatus
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
 from hpcprof.wire import ledger, mpi_ledger
-from hpcprof.wire.mpi_ledger import Place
+from hpcprof.wire.mpi_ledger import CallSite
 
 MAX_NOW_ROWS = 16
 OUTSIDE = MpiNow("", "", -1, 0.0)
@@ -26,8 +28,8 @@ class MpiCalls(Collector):
         self._processes: list[MpiProcess] = []
         self._ended: MpiStatus | None = None  # of the processes that have been let go
         self._ended_in: list[Now] = []  # where the latest of them was
-        self._places: dict[tuple[mpi_ledger.Module, int], list[Place]] = {}
-        self._seen: set[Place] = set()
+        self._places: dict[tuple[mpi_ledger.Module, int], list[CallSite]] = {}
+        self._seen: set[CallSite] = set()
         self._n_now_rows = 1
         self._was_observed = self._said_not_observed = False
 
@@ -65,26 +67,26 @@ class MpiCalls(Collector):
             reason = f"{reason} ({version})" if version else reason
             self.rank.warn(f"MPI calls are not observed: {reason}")
             if not self._was_observed:
-                self.sheet.fact("mpi_not_observed", reason)
+                self.sheet.fact(facts.MPI_NOT_OBSERVED, reason)
                 self._said_not_observed = True
             return False
         status = process.reader.status()
         if status.overflowed:
             self.rank.warn("some MPI calls are not counted: too many threads, call sites or peers")
-        self.sheet.fact("mpi", {"library": version, "abi": abi})
+        self.sheet.fact(facts.MPI, facts.MpiLibrary(version, abi))
         if status.running_at:
             self._was_observed = True
             if self._said_not_observed:  # of an earlier program in the same script
-                self.sheet.fact("mpi_not_observed", None)
+                self.sheet.fact(facts.MPI_NOT_OBSERVED, None)
         return True
 
     def _put_end(self) -> None:
         ends = [process.finalize_elapsed_sec for process in self._processes]
         if any(map(math.isnan, ends)):
-            if "mpi_end" in self.sheet.facts:  # of an earlier program in the same script
-                self.sheet.fact("mpi_end", None)
+            if self.sheet.known(facts.MPI_END):  # of an earlier program in the same script
+                self.sheet.fact(facts.MPI_END, None)
         elif ends:
-            self.sheet.fact("mpi_end", {"elapsed_sec": round(max(ends), 3)})
+            self.sheet.fact(facts.MPI_END, facts.MpiEnd(round(max(ends), 3)))
 
     def _put_totals(self, tick: Tick) -> None:
         calls = dict(self._totals.calls.take_changed())
@@ -117,7 +119,7 @@ class MpiCalls(Collector):
         for number, row in enumerate(rows):
             self.sheet.put(number, row)
 
-    def _site(self, place: Place) -> str:
+    def _site(self, place: CallSite) -> str:
         if place.module:
             return self._names.name(place.module, place.offset)
         return FOLDED if place.offset == mpi_ledger.FOLDED_MODULE else ""

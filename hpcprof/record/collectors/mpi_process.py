@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 from hpcprof.store.schema import NAN, MpiStatus
 from hpcprof.wire import mpi_ledger
 from hpcprof.wire.ledger import Ledger
-from hpcprof.wire.mpi_ledger import MpiLedger, Place, Thread
+from hpcprof.wire.mpi_ledger import CallSite, MpiLedger, Thread
 
 POLL_SILENCE_SEC = 2.0  # a thread that has not polled for this long has given up
 _LARGEST = 2**63 - 1  # that a column holds
@@ -47,18 +47,18 @@ class Totals:
     MAX_PLACES = 2048
 
     def __init__(self) -> None:
-        self.calls: Sums[Place] = Sums()  # counts, nanoseconds, bytes
+        self.calls: Sums[CallSite] = Sums()  # counts, nanoseconds, bytes
         self.sizes: Sums[tuple[str, int]] = Sums()  # counts
         self.peers: Sums[int] = Sums()  # messages, bytes
 
-    def admit(self, place: Place) -> Place:
+    def admit(self, place: CallSite) -> CallSite:
         if len(self.calls) >= self.MAX_PLACES and place not in self.calls and place.module:
-            return Place(place.call, None, mpi_ledger.FOLDED_MODULE)
+            return CallSite(place.call, None, mpi_ledger.FOLDED_MODULE)
         return place
 
 
 class Now(NamedTuple):
-    place: Place
+    place: CallSite
     peer: int
     open_sec: float
     is_first_thread: bool  # of its process, to call MPI
@@ -68,7 +68,7 @@ class MpiProcess:
     def __init__(self, ledger: Ledger, totals: Totals, rank_start: float) -> None:
         self._ledger, self._totals, self._rank_start = ledger, totals, rank_start
         self.reader = MpiLedger(ledger)
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, CallSite] = {}
         # What has been added to the totals so far.
         self._sites: dict[int, tuple[int, int, int]] = {}
         self._sizes: dict[int, dict[int, int]] = {}

@@ -4,16 +4,16 @@ Totals come from the ledger, so they are exact. Single epochs come through the c
 its process's running totals, which tell how much the records that never came would have held.
 """
 
-from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any
 
-from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.record.collectors.epoch_history import EpochHistory, add
 from hpcprof.store import schema, summaries
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import REGIONS, Ledger
+from hpcprof.wire.records import EndedEpoch
 from hpcprof.wire.region_ledger import MAX_PHASES, PhaseTotals, RegionLedger
 
 MAX_POINTS = 256
@@ -46,8 +46,8 @@ class PhaseCollector(Collector):
     def adopt(self, ledger: Ledger) -> None:
         self._ledgers.append((ledger, RegionLedger(ledger)))
 
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        return {"epoch": self._on_epoch}
+    def handlers(self) -> Handlers:
+        return {EndedEpoch: self._on_epoch}
 
     def collect(self, tick: Tick) -> None:
         counted = self._read_ledgers()
@@ -67,23 +67,15 @@ class PhaseCollector(Collector):
 
     def _fitting(self, name: str) -> str:
         if name not in self._phases and len(self._phases) >= MAX_PHASES:
-            name = schema.FOLDED
+            name = FOLDED
         if name not in self._phases:
             self._phases[name] = _Phase(self.sheet, name)
         return name
 
-    def _on_epoch(
-        self,
-        name: str,
-        source: str,
-        end: float,
-        time_sec: float,
-        samples: float,
-        running: list[Any],
-    ) -> None:
-        source += name  # several may be folded into one
-        name = self._fitting(name)
-        phase, totals = self._phases[name], PhaseTotals(*running)
+    def _on_epoch(self, ended: EndedEpoch) -> None:
+        source = ended.source + ended.phase  # several phases may be folded into one
+        name = self._fitting(ended.phase)
+        phase, totals = self._phases[name], PhaseTotals(*ended.totals)
         before = phase.heard.pop(source, _NOTHING)
         more = add(totals, before, -1)
         if more.epochs > 0:  # else a thread's record was overtaken by another's
@@ -92,7 +84,8 @@ class PhaseCollector(Collector):
         if len(phase.heard) > MAX_SOURCES:
             del phase.heard[next(iter(phase.heard))]
         epoch = phase.history.totals.epochs - 1 + min(more.epochs, 0)
-        phase.series.add(schema.Epoch(name, epoch, end - self.rank.start, time_sec, samples))
+        elapsed_sec = ended.moment - self.rank.start
+        phase.series.add(schema.Epoch(name, epoch, elapsed_sec, ended.time_sec, ended.samples))
 
     def _read_ledgers(self) -> dict[str, PhaseTotals]:
         live: list[tuple[str, PhaseTotals]] = []

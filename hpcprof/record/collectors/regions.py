@@ -5,8 +5,9 @@ from functools import reduce
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.region_process import RegionSource
-from hpcprof.store.schema import FOLDED, Region, RegionBin
+from hpcprof.store.schema import Region, RegionBin
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import REGIONS, Ledger
 from hpcprof.wire.region_ledger import FOLDED_PATH, MAX_PATHS, TOP, bin_start
 

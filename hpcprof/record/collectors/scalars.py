@@ -1,15 +1,14 @@
 """The collector of logged values."""
 
 import math
-from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any
 
-from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.store.schema import FOLDED, NAN, Scalar, ScalarTotal
+from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
+from hpcprof.store.schema import NAN, Scalar, ScalarTotal
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
-from hpcprof.text import fit_bytes
+from hpcprof.text import FOLDED, fit_bytes
+from hpcprof.wire.records import LoggedValue
 from hpcprof.wire.region_ledger import MAX_NAME_BYTES
 
 MAX_KEYS = 256
@@ -52,8 +51,8 @@ class ScalarCollector(Collector):
         self._keys: dict[str, _Key] = {}
         self._changed: dict[str, _Key] = {}
 
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        return {"scalar": self._on_scalar}
+    def handlers(self) -> Handlers:
+        return {LoggedValue: self._on_scalar}
 
     def collect(self, tick: Tick) -> None:
         for name, key in self._changed.items():
@@ -62,9 +61,9 @@ class ScalarCollector(Collector):
             self.sheet.put(name, total)
         self._changed.clear()
 
-    def _on_scalar(self, name: str, moment: float, value: float) -> None:
-        key = self._keys.get(name) or self._key_for(name)
-        key.add(moment - self.rank.start, float(value))
+    def _on_scalar(self, logged: LoggedValue) -> None:
+        key = self._keys.get(logged.key) or self._key_for(logged.key)
+        key.add(logged.moment - self.rank.start, float(logged.value))
         self._changed[key.name] = key
 
     def _key_for(self, name: str) -> _Key:

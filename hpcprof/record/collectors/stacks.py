@@ -1,60 +1,36 @@
-"""Sampled Python stacks: the reading side of native/stacks_tree.h."""
-
-import struct
-from collections.abc import Callable, Mapping
-from typing import Any
+"""The collector of sampled Python stacks: one tree for all of a rank's processes."""
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.store.schema import FOLDED, Line, Stack
+from hpcprof.store.schema import Line, Stack
 from hpcprof.store.sheet import Sheet
-from hpcprof.wire import ledger as ledgers
-from hpcprof.wire.ledger import Ledger
+from hpcprof.text import FOLDED
+from hpcprof.wire.ledger import STACKS, Ledger
+from hpcprof.wire.stack_ledger import MAX_NODES, TEXTS_AT, Node, StackLedger
 
-MAX_NODES = 6144  # in a ledger, and on the sheet for all of a rank's processes together
-_TOTALS = struct.Struct("=QQQ")  # own CPU, samples, nodes
-_HERE = struct.Struct("=IIIIQQ")  # version, function, file, line, since, seen
-_NODE = struct.Struct("=iIIIQQ")  # parent, function, file, line, working, waiting
-_HERE_AT = ledgers.HEADER.size + _TOTALS.size
-_NODES_AT = _HERE_AT + _HERE.size
-_TEXTS_AT = _NODES_AT + MAX_NODES * _NODE.size
-_MAX_TEXT_BYTES = 2049
 _STALE_SEC = 2.0  # a live sampler looks at least every 1.5 s
 
 Key = tuple[int, str, str, int]  # the parent's row, function, file, line
 
 
-class _Process:
+class _Process(StackLedger):
     """One Python's ledger, and how much of it is in the rank's totals."""
 
     def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
         self.ledger = ledger
         self.rows: list[int] = []
-        self.counted: list[tuple[int, ...]] = []
-        self.own_cpu_ns = 0
-        self._texts: dict[int, str] = {}
-
-    def text(self, offset: int) -> str:
-        if offset not in self._texts:
-            data = self.ledger.memory[_TEXTS_AT + offset : _TEXTS_AT + offset + _MAX_TEXT_BYTES]
-            self._texts[offset] = data.partition(b"\0")[0].decode("utf-8", "replace")
-        return self._texts[offset]
+        self.counted: list[Node] = []
+        self.counted_cpu_ns = 0
 
     def line(self, start: float) -> Line | None:
-        for _ in range(3):
-            here = _HERE.unpack_from(self.ledger.memory, _HERE_AT)
-            version, function, file, line, since_ns, seen_ns = here
-            if (
-                seen_ns
-                and not version % 2
-                and here == _HERE.unpack_from(self.ledger.memory, _HERE_AT)
-            ):
-                since_sec, seen_sec = since_ns / 1e9 - start, seen_ns / 1e9 - start
-                return Line(self.text(function), self.text(file), line, since_sec, seen_sec)
-        return None
+        if (here := self.here()) is None:
+            return None
+        since_sec, seen_sec = here.since_ns / 1e9 - start, here.seen_ns / 1e9 - start
+        return Line(self.text(here.function), self.text(here.file), here.line, since_sec, seen_sec)
 
 
 class StackCollector(Collector):
-    ledger_kind = ledgers.STACKS
+    ledger_kind = STACKS
 
     def __init__(self, rank: Rank, sheet: Sheet) -> None:
         super().__init__(rank, sheet)
@@ -66,11 +42,8 @@ class StackCollector(Collector):
         self._unsent: set[int] = set()
 
     def adopt(self, ledger: Ledger) -> None:
-        if len(ledger.memory) > _TEXTS_AT:
+        if len(ledger.memory) > TEXTS_AT:
             self._processes.append(_Process(ledger))
-
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        return {"stacks_not_observed": lambda why: self.sheet.fact("stacks_not_observed", why)}
 
     def collect(self, tick: Tick) -> None:
         for process in self._processes:
@@ -81,12 +54,9 @@ class StackCollector(Collector):
         tick.own_cpu_sec += self._own_cpu_ns / 1e9
 
     def _read(self, process: _Process) -> None:
-        memory = process.ledger.memory
-        own_cpu_ns, _, n_nodes = _TOTALS.unpack_from(memory, ledgers.HEADER.size)
-        self._own_cpu_ns += own_cpu_ns - process.own_cpu_ns
-        process.own_cpu_ns = own_cpu_ns
-        end = _NODES_AT + min(n_nodes, MAX_NODES) * _NODE.size
-        nodes = list(_NODE.iter_unpack(memory[_NODES_AT:end]))
+        own_cpu_ns, nodes = process.own_cpu_ns(), process.nodes()
+        self._own_cpu_ns += own_cpu_ns - process.counted_cpu_ns
+        process.counted_cpu_ns = own_cpu_ns
         for parent, function, file, line, _, _ in nodes[len(process.rows) :]:
             above = process.rows[parent] if 0 <= parent < len(process.rows) else -1
             process.rows.append(

@@ -1,13 +1,13 @@
 """The collector of the rows that `Monitor.save_task_info` sends."""
 
-from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any
 
-from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.store.schema import FOLDED, Task, TaskTotal
+from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
+from hpcprof.store.schema import Task, TaskTotal
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
+from hpcprof.wire.records import SavedTask
 
 MAX_NAMES = 256
 MAX_POINTS = 1000
@@ -40,8 +40,8 @@ class TaskCollector(Collector):
         self._series: dict[str, Series] = {}
         self._changed: set[str] = set()
 
-    def handlers(self) -> Mapping[str, Callable[..., Any]]:
-        return {"task": self._on_task}
+    def handlers(self) -> Handlers:
+        return {SavedTask: self._on_task}
 
     def collect(self, tick: Tick) -> None:
         for name in sorted(self._changed):
@@ -49,10 +49,11 @@ class TaskCollector(Collector):
             self.sheet.put(name, self._totals[name])
         self._changed.clear()
 
-    def _on_task(self, name: str, *figures: Any) -> None:
+    def _on_task(self, saved: SavedTask) -> None:
+        name = saved.taskname
         if name not in self._totals and len(self._totals) >= MAX_NAMES:
             name = FOLDED
-        task = Task(name, *figures)
+        task = Task(name, *saved[1:])
         if name in self._totals:
             self._totals[name] = _with(self._totals[name], task)
         else:

@@ -1,19 +1,14 @@
 """A run's settings. Flags beat `HPCPROF_*` variables, which beat the YAML file."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from hpcprof.errors import HpcprofError
+from hpcprof.record import collectors
 
-COLLECTORS = {
-    "resources": True,
-    "regions": True,
-    "mpi": True,
-    "stacks": True,
-    "gpu": True,
-    "cprofile": False,
-}
+# By setting, whether it is on by default. "resources" is the recorder's own look at the processes.
+COLLECTORS = {"resources": True} | {c.setting: c.is_on for c in collectors.COLLECTORS if c.setting}
 MIN_INTERVAL_SEC, MAX_INTERVAL_SEC = 0.05, 3600
 MAX_LABELS, MAX_LABEL_LENGTH = 64, 256
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
@@ -113,13 +108,6 @@ def apply_label(config: Config, source: str, pair: str) -> Config:
     if not name or not equals:
         raise HpcprofError(f"{source}: must be KEY=VALUE, such as model=resnet, not {pair!r}")
     return apply(config, source, f"labels.{name}", value)
-
-
-def read_config(path: str, threshold_names: Collection[str] | None = None) -> Config:
-    """The settings in a YAML file. Thresholds are checked against the names, if given."""
-    from hpcprof.record.job.config_file import read  # PyYAML is loaded only for a file
-
-    return read(path, threshold_names)
 
 
 def apply_environment(config: Config, environ: Mapping[str, str]) -> Config:

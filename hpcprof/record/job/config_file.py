@@ -14,7 +14,8 @@ from hpcprof.record.job.config import COLLECTORS, GROUPS, SETTINGS, Config, appl
 MAX_BYTES = 64 << 10
 
 
-def read(path: str, threshold_names: Collection[str] | None) -> Config:
+def read_config(path: str, threshold_names: Collection[str] | None = None) -> Config:
+    """The settings in a YAML file. Thresholds are checked against the names, if given."""
     config = Config()
     members = {"labels": None, "collectors": COLLECTORS, "thresholds": threshold_names}
     for key, node in _entries(path, "", _parse(path), [*SETTINGS, *GROUPS]):

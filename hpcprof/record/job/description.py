@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import hpcprof
 from hpcprof.record.job.config import Config
 from hpcprof.record.job.launchers import Launch
-from hpcprof.store import rundir
+from hpcprof.store import facts, rundir
+from hpcprof.store.sheet import Sheet
 from hpcprof.system import limits, liveness
 from hpcprof.text import format_ranges
+from hpcprof.version import __version__
 from hpcprof.wire import protocol
 
 # Nothing else is stored: the rest of an environment holds secrets.
@@ -75,50 +76,45 @@ class Job:
             and 1 < self.launch.size <= protocol.MAX_GATHER_RANKS
         )
 
-    def settings(self, directory: Path, start: float) -> dict[str, Any]:
-        """What the measuring code in the program needs to know."""
-        return {
-            "directory": str(directory),
-            "start": start,
-            "rank": self.launch.rank,
-            "size": self.launch.size,
-            "local_rank": self.launch.local_rank,
-            "local_size": self.launch.local_size,
-            "memory_limit": self.memory_limit[0],
-            "gather": self.may_gather,
-            "abort_on_exception": self.config.abort_on_exception,
-            **self.config.collectors,
-        }
+    def settings(self, directory: Path, start: float) -> protocol.Settings:
+        return protocol.Settings(
+            directory=str(directory),
+            start=start,
+            rank=self.launch.rank,
+            size=self.launch.size,
+            local_rank=self.launch.local_rank,
+            local_size=self.launch.local_size,
+            memory_limit_bytes=self.memory_limit[0],
+            gather=self.may_gather,
+            abort_on_exception=self.config.abort_on_exception,
+            collectors=[name for name, is_on in self.config.collectors.items() if is_on],
+        )
 
-    def facts(self, env: Mapping[str, str]) -> dict[str, Any]:
+    def put_facts(self, sheet: Sheet, env: Mapping[str, str]) -> None:
         launch = self.launch
-        return {
-            "job": {
-                "command": self.command,
-                "program": self.program,
-                "directory": self.working_directory or None,
-                "user": _user(),
-                "launcher": launch.launcher,
-                "launch_id": launch.id,
-                "size": launch.size,
-                "labels": self.config.labels,
-                "config": self.config._asdict(),
-                "versions": {
-                    "hpcprof": hpcprof.__version__,
-                    "python": sys.version.split()[0],
-                    "kernel": os.uname().release,
-                },
-                "environment": {name: env[name] for name in STORED_VARIABLES if name in env},
-                "slurm": _slurm(env, launch),
+        job = facts.JobFact(
+            command=self.command,
+            program=self.program,
+            directory=self.working_directory or None,
+            user=_user(),
+            launcher=launch.launcher,
+            launch_id=launch.id,
+            size=launch.size,
+            labels=dict(self.config.labels),
+            config=self.config._asdict(),
+            versions={
+                "hpcprof": __version__,
+                "python": sys.version.split()[0],
+                "kernel": os.uname().release,
             },
-            "process": {
-                **liveness.identity(),
-                "local_rank": launch.local_rank,
-                "local_size": launch.local_size,
-            },
-            "cpus": {"allowed": format_ranges(os.sched_getaffinity(0)), "host": os.cpu_count()},
-            "memory_limit": {"bytes": self.memory_limit[0], "source": self.memory_limit[1]},
-        }
+            environment={name: env[name] for name in STORED_VARIABLES if name in env},
+            slurm=_slurm(env, launch),
+        )
+        process = facts.RecorderProcess(*liveness.identity(), launch.local_rank, launch.local_size)
+        sheet.fact(facts.JOB, job)
+        sheet.fact(facts.PROCESS, process)
+        sheet.fact(facts.CPUS, facts.Cpus(format_ranges(os.sched_getaffinity(0)), os.cpu_count()))
+        sheet.fact(facts.MEMORY_LIMIT, facts.MemoryLimit(*self.memory_limit))
 
 
 def _shortened(command: Sequence[str]) -> list[str]:

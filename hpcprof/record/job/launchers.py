@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store.rundir import new_launch_id
-from hpcprof.system.liveness import stat_fields
+from hpcprof.system import proc
 
 Environ = Mapping[str, str]
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch shell, salloc's shell and the like
@@ -141,8 +141,7 @@ def _ancestors() -> Iterator[tuple[int, list[str]]]:
     pid = os.getppid()
     try:
         while pid > 1:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                yield pid, os.fsdecode(file.read()).split("\0")
-            pid = int(stat_fields(pid)[1])
-    except OSError:
+            yield pid, proc.command_line(pid)
+            pid = proc.stat(pid).parent
+    except proc.GONE:
         return

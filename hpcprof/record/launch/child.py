@@ -12,6 +12,7 @@ from typing import NoReturn
 from hpcprof.record.launch.program import Program
 from hpcprof.record.notices import say
 from hpcprof.record.outcome import Outcome
+from hpcprof.system import proc
 from hpcprof.wire import protocol
 
 _PR_SET_PDEATHSIG = 1
@@ -40,13 +41,14 @@ class Child:
             finally:
                 os._exit(125)
         # The kernel's figure for the program's peak starts from the size of its fork of us.
-        self._inherited_bytes = _own("status", b"VmRSS:") * 1024 + (2 << 20)
+        self._inherited_bytes = proc.resident("self")[0] + (2 << 20)
 
     def poll(self) -> Outcome | None:
-        before = _own("io", b"rchar:"), _own("io", b"wchar:")
+        before = _own_io_bytes()
         pid, status, usage = os.wait4(self.pid, os.WNOHANG)
         if pid == 0:
             return None
+        after = _own_io_bytes()  # reaping adds a child's I/O to its parent's
         peak_bytes = usage.ru_maxrss * 1024
         return Outcome(
             time.monotonic(),
@@ -55,9 +57,8 @@ class Child:
             usage.ru_utime + usage.ru_stime,
             usage.ru_stime,
             peak_bytes if peak_bytes > self._inherited_bytes else -1,
-            # Reaping adds a child's I/O to its parent's.
-            _own("io", b"rchar:") - before[0] if before[0] >= 0 else -1,
-            _own("io", b"wchar:") - before[1] if before[1] >= 0 else -1,
+            after[0] - before[0] if before and after else -1,
+            after[1] - before[1] if before and after else -1,
         )
 
 
@@ -104,9 +105,8 @@ def _become(program: Program, env: Mapping[str, str], mask: Iterable[int]) -> No
         os._exit(127 if missing else 126)
 
 
-def _own(name: str, field: bytes) -> int:
+def _own_io_bytes() -> tuple[int, int] | None:
     try:
-        with open(f"/proc/self/{name}", "rb") as file:
-            return int(file.read().partition(field)[2].split()[0])
-    except (OSError, IndexError):
-        return -1
+        return proc.io_bytes("self")
+    except proc.GONE:  # a kernel built without I/O accounting
+        return None

@@ -3,8 +3,8 @@
 import shlex
 
 from hpcprof.record.job.description import Job
-from hpcprof.record.outcome import Closing, signal_name
-from hpcprof.text import format_bytes, format_seconds
+from hpcprof.record.outcome import Closing
+from hpcprof.text import format_bytes, format_seconds, signal_name
 
 
 def lines(job: Job, directory: str, closing: Closing) -> tuple[str, str]:

@@ -4,19 +4,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import hpcprof
 from hpcprof.errors import LaunchError
-from hpcprof.system import elf
+from hpcprof.system import elf, proc
 from hpcprof.wire import protocol
 
 CONTAINER_RUNTIMES = frozenset(
     "apptainer ch-run docker enroot podman podman-hpc sarus shifter singularity".split()  # noqa: SIM905
 )
-_PACKAGE = os.path.dirname(os.path.abspath(hpcprof.__file__))
+_PACKAGE = os.path.abspath(__file__).rsplit("/", 3)[0]
 
 
 class Program(NamedTuple):
@@ -66,16 +65,18 @@ def why_no_probe(program: Program) -> str | None:
     return elf.why_not_preloadable(program.path)
 
 
-def environment(program: Program, address: str, settings: Mapping[str, Any]) -> dict[str, str]:
+def environment(program: Program, address: str, settings: protocol.Settings) -> dict[str, str]:
     env = _launch_environment()
     env[protocol.ADDRESS_VARIABLE] = address
     parent = os.getpid() if program.own_python else None
-    env[protocol.SETTINGS_VARIABLE] = json.dumps({**settings, "parent_of_python": parent})
+    env[protocol.SETTINGS_VARIABLE] = json.dumps(
+        settings._replace(parent_of_python=parent)._asdict()
+    )
     if program.own_python:
         # Its sitecustomize takes this out again, before the script starts.
         env[protocol.BOOT_VARIABLE] = "1"
         _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
-    if settings["mpi"] and (probe := _probe_path()) and not why_no_probe(program):
+    if "mpi" in settings.collectors and (probe := _probe_path()) and not why_no_probe(program):
         # First, as a preloaded PMPI tool would not pass MPI_Init on.
         _prepend(env, "LD_PRELOAD", _without_separators(probe))
         if elf.needs_address_sanitizer(program.path):
@@ -85,9 +86,7 @@ def environment(program: Program, address: str, settings: Mapping[str, Any]) -> 
 
 def _launch_environment() -> dict[str, str]:
     """As the launcher gave it: in the C locale, Python has added LC_CTYPE to its own."""
-    env = dict(os.environ)
-    with open("/proc/self/environ", "rb") as file:
-        given = dict(os.fsdecode(entry).partition("=")[::2] for entry in file.read().split(b"\0"))
+    env, given = dict(os.environ), proc.environment("self")
     env.pop("LC_CTYPE", None)
     if "LC_CTYPE" in given:
         env["LC_CTYPE"] = given["LC_CTYPE"]

@@ -11,6 +11,7 @@ import signal
 import time
 
 from hpcprof.record.spawn import spawn_helper
+from hpcprof.system import proc
 
 STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU}
 FORWARDED = {
@@ -60,9 +61,8 @@ class Forwarder:
 
 def _pending(pid: int | None) -> int:
     try:
-        with open(f"/proc/{pid}/status", "rb") as file:
-            return int(file.read().partition(b"ShdPnd:")[2].split()[0], 16)
-    except (OSError, IndexError):
+        return proc.pending_signals(pid) if pid else 0
+    except proc.GONE:
         return 0
 
 

@@ -17,6 +17,7 @@ from hpcprof.record.launch.signals import FORWARDED, STOPPING, Forwarder
 from hpcprof.record.notices import say
 from hpcprof.record.outcome import Closing, Outcome
 from hpcprof.record.recorder import loop as recording
+from hpcprof.store import facts
 
 LAST_BATCH_SEC = 5.0
 
@@ -63,7 +64,7 @@ def _explain_missing_probe(recorder: recording.Recorder, program: programs.Progr
     job = recorder.job
     reason = programs.why_no_probe(program) if job.config.collectors["mpi"] else "switched off"
     if reason:
-        recorder.sheet.fact("mpi_not_observed", reason)
+        recorder.sheet.fact(facts.MPI_NOT_OBSERVED, reason)
     if program.is_container_runtime and job.launch.rank == 0:
         say(
             "MPI calls and regions cannot be seen from outside a container; install hpcprof in "

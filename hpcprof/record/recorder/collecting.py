@@ -2,26 +2,17 @@
 
 import importlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.record.collectors import COLLECTORS
+from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
+from hpcprof.store.facts import Key
 from hpcprof.store.sheet import Sheet
-from hpcprof.system.liveness import stat_fields
+from hpcprof.system import proc
 from hpcprof.wire import ledger
 from hpcprof.wire.channel import CAPACITY, Ring
-
-# In the order in which they run: the setting that switches it (None: always on), module, class.
-COLLECTORS: list[tuple[str | None, str, str]] = [
-    ("mpi", "mpi", "MpiCalls"),
-    ("regions", "regions", "RegionCollector"),
-    (None, "phases", "PhaseCollector"),
-    (None, "scalars", "ScalarCollector"),
-    (None, "tasks", "TaskCollector"),
-    ("stacks", "stacks", "StackCollector"),
-    ("cprofile", "cprofile", "FunctionCollector"),
-    ("gpu", "gpus", "GpuCollector"),
-]
+from hpcprof.wire.records import NewFact, OwnCpu
 
 
 class Collectors:
@@ -36,12 +27,12 @@ class Collectors:
         self._channels: list[tuple[ledger.Ledger, Ring]] = []
         self._dropped_earlier = 0
         self._own_cpu_sec = 0.0
-        self._handlers: dict[str, Callable[..., Any]] = {
-            "fact": sheet.fact,
-            "own_cpu": self._add_own_cpu,
-        }
-        for module, name in _wanted(rank, enabled):
-            self._attempt(module, self._create, module, name)
+        self._handlers: dict[str, tuple[type, Callable[[Any], None]]] = {}  # by the class's name
+        self._listen({NewFact: self._set_fact, OwnCpu: self._add_own_cpu})
+        leads_slurm_job = rank.number == 0 and "SLURM_JOB_ID" in os.environ
+        for where, setting, _, once in COLLECTORS:
+            if (setting is None or enabled[setting]) and (leads_slurm_job or not once):
+                self._attempt(where.partition(".")[0], self._create, where)
 
     @property
     def dropped_records(self) -> int:
@@ -70,15 +61,27 @@ class Collectors:
         self._dropped_earlier += sum(ring.dropped for e, ring in self._channels if e.finished)
         self._channels = [(entry, ring) for entry, ring in self._channels if not entry.finished]
         tick.own_cpu_sec += self._own_cpu_sec
-        for collector in list(self._collectors):
-            if not self._attempt(type(collector).__name__, collector.collect, tick):
-                self._collectors.remove(collector)
-                self._handlers.update(dict.fromkeys(collector.handlers(), _ignore))
+        self._on_each(lambda collector: collector.collect(tick))
 
-    def _create(self, module: str, name: str) -> None:
-        kind = getattr(importlib.import_module(f"hpcprof.record.collectors.{module}"), name)
-        self._collectors.append(kind(self._rank, self._sheet))
-        self._handlers.update(self._collectors[-1].handlers())
+    def glance(self, pids: list[int]) -> None:
+        self.finish()
+        self._on_each(lambda collector: collector.glance(pids))
+
+    def _on_each(self, call: Callable[[Collector], None]) -> None:
+        for collector in list(self._collectors):
+            if not self._attempt(type(collector).__name__, call, collector):
+                self._collectors.remove(collector)
+                for kind in collector.handlers():
+                    del self._handlers[kind.__name__]
+
+    def _create(self, where: str) -> None:
+        module, _, name = f"hpcprof.record.collectors.{where}".rpartition(".")
+        collector = getattr(importlib.import_module(module), name)(self._rank, self._sheet)
+        self._collectors.append(collector)
+        self._listen(collector.handlers())
+
+    def _listen(self, handlers: Handlers) -> None:
+        self._handlers |= {kind.__name__: (kind, handler) for kind, handler in handlers.items()}
 
     def _adopt(self, fd: int, pid: int) -> None:
         entry = ledger.Ledger(fd, pid, self._rate)
@@ -94,11 +97,19 @@ class Collectors:
         for _ in range(CAPACITY >> 16):
             if not (records := ring.read(1 << 17)):
                 break
-            for kind, *fields in records:
-                self._attempt(f"a {kind} record", self._handlers.get(kind, _ignore), *fields)
+            for name, *fields in records:
+                if name in self._handlers:
+                    self._attempt(f"a {name} record", self._handle, name, fields)
 
-    def _add_own_cpu(self, seconds: float) -> None:
-        self._own_cpu_sec += seconds
+    def _handle(self, name: str, fields: list[Any]) -> None:
+        kind, handler = self._handlers[name]
+        handler(kind(*fields))
+
+    def _set_fact(self, fact: NewFact) -> None:
+        self._sheet.fact(Key(fact.key, object), fact.value)
+
+    def _add_own_cpu(self, more: OwnCpu) -> None:
+        self._own_cpu_sec += more.time_sec
 
     def _attempt(self, subject: str, function: Callable[..., object], *arguments: object) -> bool:
         try:
@@ -109,20 +120,8 @@ class Collectors:
         return True
 
 
-def _wanted(rank: Rank, enabled: Mapping[str, bool]) -> Iterator[tuple[str, str]]:
-    for setting, module, name in COLLECTORS:
-        if setting is None or enabled[setting]:
-            yield module, name
-    if rank.number == 0 and "SLURM_JOB_ID" in os.environ:
-        yield "time_limit", "TimeLimit"
-
-
 def _is_running(pid: int) -> bool:
     try:
-        return stat_fields(pid)[0] not in "ZX"
-    except (OSError, IndexError):
+        return not proc.stat(pid).is_dead
+    except proc.GONE:
         return False
-
-
-def _ignore(*_: object) -> None:
-    pass

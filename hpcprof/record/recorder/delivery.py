@@ -36,7 +36,7 @@ class _Queue:
             self.waiting.clear()
 
 
-class Writer:
+class WriterProcess:
     """The writer's process, as its parent sees it."""
 
     def __init__(self, directory: Path) -> None:
@@ -78,13 +78,13 @@ class Delivery:
         self._warnings = warnings
         self._journal: journal.Appender | None = None
         self._gather: _Queue | None = None
-        self._writer: Writer | None = None
+        self._writer: WriterProcess | None = None
         self.journal_has_gap = False
         self.closing: Closing | None = None
 
     def start_writer(self) -> None:
         try:
-            self._writer = Writer(self._directory) if self._directory else None
+            self._writer = WriterProcess(self._directory) if self._directory else None
         except OSError as error:
             self._warnings.add(f"could not start the writer ({error.strerror})")
 

@@ -1,7 +1,7 @@
 """The recorder's socket, at which the rank's processes hand over ledgers and ask for batches."""
 
-import _socket  # socket would cost the recorder a megabyte
 import os
+import socket
 import struct
 import sys
 from typing import NamedTuple
@@ -14,14 +14,14 @@ class Message(NamedTuple):
     text: bytes
     pid: int
     fd: int | None
-    connection: _socket.socket  # closing it is the answer
+    connection: socket.socket  # closing it is the answer
 
 
 class Inbox:
     def __init__(self) -> None:
         # An abstract address has no file, so a kill leaves nothing behind.
         self.address = f"hpcprof-{os.urandom(12).hex()}"
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.bind("\0" + self.address)
         self._socket.listen(1024)
         self._socket.setblocking(False)
@@ -33,10 +33,9 @@ class Inbox:
         messages = []
         for _ in range(most):
             try:
-                fd, _ = self._socket._accept()  # type: ignore[attr-defined]
+                connection, _ = self._socket.accept()
             except BlockingIOError:
                 break
-            connection = _socket.socket(fileno=fd)
             if message := _receive(connection):
                 messages.append(message)
             else:
@@ -44,14 +43,14 @@ class Inbox:
         return messages
 
 
-def _receive(connection: _socket.socket) -> Message | None:
-    peer = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, _CREDENTIALS.size)
+def _receive(connection: socket.socket) -> Message | None:
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     pid, uid, _ = _CREDENTIALS.unpack(peer)
     if uid != os.geteuid():  # an abstract socket has no permissions of its own
         return None
     connection.settimeout(1)  # the message follows the connection at once
     try:
-        data, rights, _, _ = connection.recvmsg(64, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC)
+        data, rights, _, _ = connection.recvmsg(64, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
     except OSError:
         return None
     fd = int.from_bytes(rights[0][2][:4], sys.byteorder) if rights else None

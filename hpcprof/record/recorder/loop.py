@@ -6,7 +6,7 @@ import select
 import threading
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpcprof.record.collectors.base import Rank, Tick
 from hpcprof.record.job.description import Job
@@ -16,7 +16,7 @@ from hpcprof.record.recorder import mismatch, ticks
 from hpcprof.record.recorder.collecting import Collectors
 from hpcprof.record.recorder.delivery import Delivery
 from hpcprof.record.recorder.inbox import Inbox
-from hpcprof.store import rundir
+from hpcprof.store import facts, rundir
 from hpcprof.store.sheet import Sheet
 from hpcprof.wire import protocol
 
@@ -46,7 +46,7 @@ class Recorder:
         self._stop: tuple[int, float] | tuple[()] = ()
         self._woken, self._wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> protocol.Settings:
         return self.job.settings(self.directory, self.start)
 
     def note_stop(self, signal: int) -> None:
@@ -68,8 +68,7 @@ class Recorder:
 
         launch, config = self.job.launch, self.job.config
         self._not_the_programs = not_the_programs
-        for key, value in self.job.facts(os.environ).items():
-            self.sheet.fact(key, value)
+        self.job.put_facts(self.sheet, os.environ)
         rank = Rank(launch.rank, self.directory, self.start, self.warnings.add)
         self._collectors = Collectors(rank, self.sheet, config.collectors, tree.root)
         self._tree = tree
@@ -122,7 +121,7 @@ class Recorder:
     def _glance(self) -> None:
         if self.job.config.collectors["resources"]:
             self._tree.glance()
-        self._collectors.finish()
+        self._collectors.glance(self._tree.pids(self._not_the_programs))
         now = time.monotonic()
         pause_sec = ticks.glance_pause_sec(now - self.start, self._interval_sec, time.time())
         self._next_glance = now + pause_sec
@@ -147,7 +146,7 @@ class Recorder:
         self.peak_bytes = self._rows.status.peak_bytes
         mismatch.check(self.sheet, self.job.launch, is_session=bool(self._not_the_programs))
         if self.warnings.texts:
-            self.sheet.fact("warnings", self.warnings.texts)
+            self.sheet.fact(facts.WARNINGS, self.warnings.texts)
         full |= self.delivery.journal_has_gap
         self.delivery.send(self.sheet.cut(full=full, last=tick.last))
         if tick.last:

@@ -2,6 +2,7 @@
 
 from hpcprof.record.job.launchers import Launch
 from hpcprof.record.notices import say
+from hpcprof.store import facts
 from hpcprof.store.schema import MpiStatus
 from hpcprof.store.sheet import Sheet
 
@@ -10,13 +11,13 @@ _OWN_LAUNCHERS = {"mpich": "MPICH's own mpiexec", "openmpi": "Open MPI's own mpi
 
 
 def check(sheet: Sheet, launch: Launch, is_session: bool) -> None:
-    if launch.launcher == "torchrun" or "launcher_mismatch" in sheet.facts:
+    if launch.launcher == "torchrun" or facts.LAUNCHER_MISMATCH in sheet.facts:
         return
     status = sheet.only_row(MpiStatus)
     if status is None:
         return
     if launch.size > 1 and status.world_size == 1:
-        text = _worlds_of_one(launch, sheet.facts.get("mpi", {}).get("abi"))
+        text = _worlds_of_one(launch, (sheet.known(facts.MPI) or facts.MpiLibrary()).abi)
     elif launch.size == 1 and status.world_size > 1 and not is_session:  # that may be on COMM_SELF
         text = (
             f"an MPI job of {status.world_size} ranks is recorded as a job of one; put "
@@ -25,7 +26,7 @@ def check(sheet: Sheet, launch: Launch, is_session: bool) -> None:
         )
     else:
         return
-    sheet.fact("launcher_mismatch", text)
+    sheet.fact(facts.LAUNCHER_MISMATCH, text)
     if launch.rank == 0:
         say(f"warning: {text}")
 

@@ -20,15 +20,17 @@ from hpcprof.record.outcome import Outcome, from_exit_code
 from hpcprof.record.recorder.loop import Recorder
 from hpcprof.record.recorder.process_tree import ProcessTree
 from hpcprof.record.spawn import inherited_descriptors
-from hpcprof.system.liveness import stat_fields
+from hpcprof.system import proc
 
-_PF_EXITING = 0x4
 _WATCH_MS = 250
 
 
 def _job(request: dict[str, Any]) -> Job:
-    path = request["config"] or os.environ.get("HPCPROF_CONFIG")
-    config = configs.read_config(path) if path else configs.Config()
+    config = configs.Config()
+    if path := request["config"] or os.environ.get("HPCPROF_CONFIG"):
+        from hpcprof.record.job.config_file import read_config  # PyYAML loads only for a file
+
+        config = read_config(path)
     config = configs.apply_environment(config, os.environ)
     for key, text in request["settings"].items():
         config = configs.apply(config, f"Session: {key}", key, text)
@@ -44,23 +46,23 @@ def _answer(answer: dict[str, Any]) -> None:
     os.write(1, json.dumps(answer).encode() + b"\n")
 
 
-def _exit_code(program_pid: int, start_ticks: str) -> int | None:
+def _exit_code(program_pid: int, start_ticks: int) -> int | None:
     """Wait for the program to die. Only a parent is told how, but a zombie shows it to all."""
     # The end of stdin is only a hint: forks hold it open, and exec or os.closerange close it.
     poll = select.poll()
     poll.register(0, select.POLLIN)
     hinted = False
-    with contextlib.suppress(OSError, IndexError, ValueError):
-        while (fields := stat_fields(program_pid))[19] == start_ticks:
-            if fields[0] == "Z" or (hinted and int(fields[6]) & _PF_EXITING):
-                return os.waitstatus_to_exitcode(int(fields[49]))
+    with contextlib.suppress(*proc.GONE):
+        while (stat := proc.stat(program_pid)).start_ticks == start_ticks:
+            if stat.state == "Z" or (hinted and stat.is_exiting):
+                return os.waitstatus_to_exitcode(stat.wait_status)
             if poll.poll(_WATCH_MS):
                 poll.unregister(0)
                 hinted = True
     return None
 
 
-def _watch(recorder: Recorder, program_pid: int, start_ticks: str) -> None:
+def _watch(recorder: Recorder, program_pid: int, start_ticks: int) -> None:
     code = _exit_code(program_pid, start_ticks)
     now = time.monotonic()
     recorder.note_end(Outcome(now) if code is None else from_exit_code(now, code))
@@ -77,9 +79,9 @@ def _record(request: dict[str, Any]) -> None:
         tree = ProcessTree(request["pid"])
         with contextlib.suppress(Exception):  # the first tick reports a sampler's fault
             tree.count_from_now(os.getpid())
-        watched = recorder, tree.root, stat_fields(tree.root)[19]
+        watched = recorder, tree.root, proc.stat(tree.root).start_ticks
         threading.Thread(target=_watch, args=watched, daemon=True).start()
-        _answer({"address": recorder.inbox.address, "settings": recorder.settings()})
+        _answer({"address": recorder.inbox.address, "settings": recorder.settings()._asdict()})
         recorder.run(tree, not_the_programs=os.getpid())
     except Exception as error:
         recorder.warnings.add(f"recording stopped ({type(error).__name__}: {error})")

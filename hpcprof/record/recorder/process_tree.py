@@ -10,20 +10,16 @@ import time
 from typing import NamedTuple
 
 from hpcprof.record.recorder.tree_memory import Resident, TreeMemory
-from hpcprof.system.proc_files import ProcFiles
+from hpcprof.system import proc
 
-_GONE = (OSError, IndexError, ValueError)
-_CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
-_SAMPLER = b"hpcprof-stacks\n"
-_PF_FORKNOEXEC = 0x40
 # read, write, pread, pwrite, readv, writev, fsync and fdatasync
 _FILE_CALLS = {
     "x86_64": {0, 1, 17, 18, 19, 20, 74, 75},
     "aarch64": {63, 64, 67, 68, 65, 66, 82, 83},
 }.get(os.uname().machine, set())
-_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
+_KERNEL_LISTS_CHILDREN = proc.lists_children()
 
-_files = ProcFiles()
+_files = proc.OpenFiles()
 
 
 class Usage(NamedTuple):
@@ -43,7 +39,7 @@ class ProcessTree:
         self.io_sec = 0.0
         self._busiest = root
         self._glanced_at = self._sampled_at = time.monotonic()
-        self._threads: dict[str, tuple[int, int]] = {}  # nanoseconds running, and ready to run
+        self._threads: dict[int, tuple[int, int]] = {}  # nanoseconds running, and ready to run
         self._runnable_ns = 0
         self._memory = TreeMemory()
         self._high_water = 0
@@ -65,14 +61,14 @@ class ProcessTree:
         cpu, held, system, read, written = {}, {}, 0.0, 0, 0
         _files.close_unused()
         for pid in pids:
-            with contextlib.suppress(*_GONE):
-                stat = _stat(pid)
-                user, kernel, reaped_user, reaped_kernel = _cpu_times(stat)
-                cpu[pid] = user + kernel, reaped_user + reaped_kernel
-                system += kernel + reaped_kernel
-                held[pid] = _resident(pid, stat)
-                _, rchar, _, wchar = _files.read(f"{pid}/io").split()[:4]
-                read, written = read + int(rchar), written + int(wchar)
+            with contextlib.suppress(*proc.GONE):
+                stat = proc.stat(pid, _files.read)
+                reaped_sec = stat.reaped_user_sec + stat.reaped_system_sec
+                cpu[pid] = stat.user_sec + stat.system_sec, reaped_sec
+                system += stat.system_sec + stat.reaped_system_sec
+                held[pid] = Resident(stat.parent, stat.is_fork, *proc.resident(pid, _files.read))
+                own_read, own_written = proc.io_bytes(pid, _files.read)
+                read, written = read + own_read, written + own_written
         if not any(process.rss_bytes for process in held.values()):
             return None
         self._busiest = max(cpu, key=cpu.__getitem__)
@@ -97,7 +93,7 @@ class ProcessTree:
     def glance(self) -> None:
         """Count the time since the last glance as I/O if the busiest process is held up in it."""
         now = time.monotonic()
-        with contextlib.suppress(*_GONE):
+        with contextlib.suppress(*proc.GONE):
             if _is_in_file_io(self._busiest):
                 self.io_sec += now - self._glanced_at
         self._glanced_at = now
@@ -105,12 +101,11 @@ class ProcessTree:
     def _count_busy_threads(self, pids: list[int]) -> int:
         now, threads, busy = time.monotonic(), {}, 0
         for pid in pids:
-            for thread in _threads(pid):
-                with contextlib.suppress(*_GONE):
-                    running, ready = map(
-                        int, _files.read(f"{pid}/task/{thread}/schedstat").split()[:2]
-                    )
-                    if ready > running and _files.read(f"{pid}/task/{thread}/comm") == _SAMPLER:
+            for thread in proc.threads(pid):
+                with contextlib.suppress(*proc.GONE):
+                    running, ready = proc.thread_times_ns(pid, thread, _files.read)
+                    name = proc.thread_name(pid, thread, _files.read) if ready > running else ""
+                    if name == proc.SAMPLER_THREAD:
                         continue  # its waits for a core are not the program's
                     threads[thread] = running, ready
                     ran, waited = self._threads.get(thread, (0, 0))
@@ -122,27 +117,7 @@ class ProcessTree:
 
 
 def rss_bytes(pid: int) -> int:
-    return _sizes(pid)[0]
-
-
-def _sizes(pid: int) -> tuple[int, int]:
-    """Its resident bytes, and those of them that belong to files or shared memory."""
-    _, rss, files = _files.read(f"{pid}/statm").split()[:3]
-    return int(rss) * _PAGE_BYTES, int(files) * _PAGE_BYTES
-
-
-def _stat(pid: int) -> list[bytes]:
-    """From the state on: field n of proc(5) is at index n - 3."""
-    return _files.read(f"{pid}/stat").rpartition(b") ")[2].split()
-
-
-def _resident(pid: int, stat: list[bytes]) -> Resident:
-    return Resident(int(stat[1]), bool(int(stat[6]) & _PF_FORKNOEXEC), *_sizes(pid))
-
-
-def _cpu_times(stat: list[bytes]) -> list[float]:
-    """Seconds in user and in kernel mode: its own, then those of the children that it reaped."""
-    return [int(field) / _CLOCK_TICKS for field in stat[11:15]]
+    return proc.resident(pid, _files.read)[0]
 
 
 def _children(pid: int) -> list[int]:
@@ -150,36 +125,29 @@ def _children(pid: int) -> list[int]:
     if not _KERNEL_LISTS_CHILDREN:
         import psutil
 
-        with contextlib.suppress(psutil.Error, *_GONE):
+        with contextlib.suppress(psutil.Error, *proc.GONE):
             return [child.pid for child in psutil.Process(pid).children()]
     found: list[int] = []
-    for thread in _threads(pid):
+    for thread in proc.threads(pid):
         with contextlib.suppress(OSError):
-            found += map(int, _files.read(f"{pid}/task/{thread}/children").split())
+            found += proc.children(pid, thread, _files.read)
     return found
-
-
-def _threads(pid: int) -> list[str]:
-    try:
-        return os.listdir(f"/proc/{pid}/task")
-    except OSError:
-        return []
 
 
 def _high_water_mark(pid: int) -> int:
     try:
-        return int(_files.read(f"{pid}/status").partition(b"VmHWM:")[2].split()[0]) << 10
-    except _GONE:
+        return proc.status_bytes(pid, "VmHWM", _files.read)
+    except proc.GONE:
         return 0
 
 
 def _is_in_file_io(pid: int) -> bool:
-    state = _stat(pid)[0]
-    if state != b"S":
-        return state == b"D"
+    state = proc.stat(pid, _files.read).state
+    if state != "S":
+        return state == "D"
     # Network file systems often sleep interruptibly, just as a read from a pipe does.
-    call, descriptor = _files.read(f"{pid}/syscall").split()[:2]
-    if int(call) not in _FILE_CALLS:
+    call, descriptor = proc.system_call(pid, _files.read)
+    if call not in _FILE_CALLS:
         return False
-    target = os.readlink(f"/proc/{pid}/fd/{int(descriptor, 16)}")
+    target = proc.descriptor_target(pid, descriptor)
     return target.startswith("/") and not target.startswith(("/dev/", "/proc/"))

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-import hpcprof
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.self_time import own_time
 from hpcprof.text import printable
+from hpcprof.version import __version__
 
 SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 MOST_RANKS = 64  # with a profile of their own
@@ -69,7 +69,7 @@ def _document(
     return {
         "$schema": SCHEMA,
         "name": printable(name),
-        "exporter": f"hpcprof@{hpcprof.__version__}",
+        "exporter": f"hpcprof@{__version__}",
         "activeProfileIndex": 0,
         "shared": {"frames": [dict(frame) for frame in frames]},
         "profiles": profiles,

@@ -10,9 +10,9 @@ from typing import Any
 
 import jinja2
 
-import hpcprof
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import printable
+from hpcprof.version import __version__
 from hpcprof.views.aligned import shorten
 from hpcprof.views.charts.parts import CONFIG
 from hpcprof.views.figures import number, percent, plural, rows_of, sentence, size
@@ -45,7 +45,7 @@ def render(source: Source) -> str:
         style=_asset("page.css"),
         scripts=scripts,
         policy=_policy(scripts),
-        version=hpcprof.__version__,
+        version=__version__,
     )
 
 

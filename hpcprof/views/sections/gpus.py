@@ -1,6 +1,7 @@
 """How busy the GPUs were: for each model in the brief report, and else for each device."""
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.store.facts import GPU_NOT_OBSERVED
 from hpcprof.views.figures import NOT_OBSERVED, count, percent, rank, size
 from hpcprof.views.model import FULL, Column, Detail, Section, Table, Text
 from hpcprof.views.sections import section
@@ -9,7 +10,7 @@ from hpcprof.views.sections import section
 @section(170, ("gpus",))
 def gpus(run: RunAnalysis, detail: Detail) -> Section | None:
     if run.gpus.empty:
-        reason = run.fact("gpu_not_observed")
+        reason = run.records.fact(GPU_NOT_OBSERVED)
         return Section("GPUs", [Text(f"{NOT_OBSERVED}: {reason}")]) if reason else None
     # Ranks may share a device. Its figures are the same for each of them.
     frame = run.gpus.sort_values("observed_sec").drop_duplicates("uuid", keep="last")

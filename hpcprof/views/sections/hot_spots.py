@@ -3,6 +3,7 @@
 from typing import Any
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.views.figures import NOT_OBSERVED, percent, rows_of, seconds
 from hpcprof.views.model import FULL, Block, Column, Detail, Section, Table, Text, note
 from hpcprof.views.sections import section
@@ -13,7 +14,7 @@ _LEAST_SHARE = 0.005  # of the sampled time; below it a spot is a sample or two
 @section(120, ("hot_functions", "hot_lines"))
 def hot_spots(run: RunAnalysis, detail: Detail) -> Section | None:
     if not (run.hot_functions["self_sec"] > 0).any():
-        reason = run.fact("stacks_not_observed")
+        reason = run.records.fact(STACKS_NOT_OBSERVED)
         return Section("Hot spots", [Text(f"{NOT_OBSERVED}: {reason}")]) if reason else None
     blocks: list[Block] = [_table(run, noun, detail) for noun in ("function", "line")]
     if run.hot_functions["wait_sec"].isna().all():

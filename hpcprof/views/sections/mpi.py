@@ -9,7 +9,7 @@ import pandas as pd
 
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.run import RunAnalysis
-from hpcprof.store.schema import FOLDED
+from hpcprof.text import FOLDED
 from hpcprof.views.charts.binning import bin_label, ranks_per_bin
 from hpcprof.views.charts.parts import CATEGORIES, axis, numbers, plain, whole_ticks
 from hpcprof.views.figures import count, percent, rank, seconds, size

@@ -5,9 +5,10 @@ from signal import SIGABRT, SIGHUP, SIGINT, SIGKILL, SIGSEGV, SIGTERM
 import pytest
 
 import hpcprof
-from hpcprof.analysis.state import scheduler
 from hpcprof.store import schema as s
+from hpcprof.store.facts import RecorderProcess
 from hpcprof.system import liveness
+from hpcprof.system import slurm as scheduler
 from tests.support.full_run import JOB, MIB
 from tests.support.jobs import start_job
 from tests.support.simulated import SimulatedRun
@@ -168,8 +169,8 @@ def test_silence_alone_takes_five_minutes(tmp_path, silence_sec, condition, stat
 
 
 def test_a_process_on_this_host_is_evidence_either_way(tmp_path):
-    alive = liveness.identity()
-    dead = alive | {"pid_start_ticks": alive["pid_start_ticks"] - 1}  # its pid was reused
+    alive = RecorderProcess(*liveness.identity())
+    dead = alive._replace(pid_start_ticks=alive.pid_start_ticks - 1)  # its pid was reused
     assert load(tmp_path / "a", silent(50, process=alive), ago=9000).state == "running"
     assert load(tmp_path / "b", silent(50, process=dead), ago=50).state == "killed"
 
@@ -229,7 +230,7 @@ def test_accounting_counts_only_for_this_job(
 def test_the_scheduler_is_asked_only_about_silence_and_not_waited_for(
     tmp_path, commands, monkeypatch
 ):
-    monkeypatch.setattr("hpcprof.analysis.state.scheduler.TIMEOUT_SEC", 0.5)
+    monkeypatch.setattr("hpcprof.system.slurm.TIMEOUT_SEC", 0.5)
     asked = tmp_path / "asked"
     commands(squeue=f"echo >> {asked}; exec sleep 600")
     ticking = silent(100, interval_sec=60.0)
@@ -253,7 +254,7 @@ def test_the_word_of_a_real_slurm(tmp_path, slurm, monkeypatch):
 
         def state(step=step_id, user=user):
             facts = {"user": user, "slurm": {"job_id": job_id, "step_id": step}}
-            word = scheduler.ask(facts, start)
+            word = scheduler.job_state(facts["slurm"], facts["user"], start)
             return word and word.state
 
         job.wait_until(lambda: state() == "RUNNING")

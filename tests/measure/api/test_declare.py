@@ -3,6 +3,7 @@ import pytest
 from hpcprof import HpcprofError, MemoryEstimate, declare_memory
 from hpcprof.measure.api import declare
 from hpcprof.measure.runtime import link
+from hpcprof.wire.protocol import Settings
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,8 @@ def test_with_no_recorder_the_machines_limit_counts(capsys):
     ("n_ranks", "is_first", "warns"), [(3, True, False), (4, True, True), (4, False, False)]
 )
 def test_the_first_rank_warns_for_the_node(monkeypatch, capsys, n_ranks, is_first, warns):
-    monkeypatch.setattr(link, "node_memory", lambda: (3 << 30, n_ranks, is_first))
+    node = Settings(memory_limit_bytes=3 << 30, local_size=n_ranks, local_rank=int(not is_first))
+    monkeypatch.setattr(link, "settings", node)
     declare_memory(estimate_of(1 << 30))
     assert capsys.readouterr().err == warns * (
         "hpcprof: warning: the memory estimate is 4.00 GiB for 4 ranks of 1.00 GiB, over this "

@@ -11,8 +11,8 @@ import hpcprof
 from hpcprof.record.collectors.base import Rank, Tick
 from hpcprof.record.collectors.mpi import MpiCalls
 from hpcprof.record.collectors.mpi_process import Totals
-from hpcprof.store.schema import FOLDED
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
 from hpcprof.wire import ledger, mpi_ledger
 from tests.support.compilers import compile_program
 from tests.support.jobs import PYTHON, program, run_job

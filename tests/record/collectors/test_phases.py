@@ -14,6 +14,7 @@ from hpcprof.measure.runtime import channel
 from hpcprof.record.collectors.epoch_history import EpochHistory
 from hpcprof.store import schema
 from hpcprof.store.summaries import MAX_EPOCHS, N_SHARES
+from hpcprof.text import FOLDED
 from hpcprof.wire.region_ledger import MAX_PHASES, PhaseTotals
 from tests.support.recording import Stopwatch, recording
 
@@ -100,7 +101,7 @@ def test_names_are_text_and_limited(recorder):
         epochs(name, 1)
     found = summaries(recorder)
     assert {"a/b é_rate", "../x_rate", "nul\\x00_rate"} <= set(found)
-    assert found[f"{schema.FOLDED}_samples"].tolist() == [1] * 5
+    assert found[f"{FOLDED}_samples"].tolist() == [1] * 5
     assert len(recorder.sheet.rows(schema.Phase)) == MAX_PHASES + 1
 
 
@@ -108,7 +109,7 @@ def test_totals_survive_dropped_records(recorder):
     def drop(*samples):
         for size in (1 << 16, 1 << 8, 1):  # fill the channel
             for _ in range(300):
-                channel.send("filler", "x" * size)
+                channel.send(("x" * size,))
         epochs("train", *samples)
         recorder.tick()
 

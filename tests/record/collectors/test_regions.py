@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hpcprof import Monitor
 from hpcprof.native import _timer
 from hpcprof.store import schema
+from hpcprof.text import FOLDED
 from hpcprof.wire import region_ledger
 from hpcprof.wire.region_ledger import MAX_DEPTH, MAX_OPEN, MAX_PATHS, MAX_THREADS
 from tests.support.recording import Stopwatch, recording
@@ -200,8 +201,8 @@ def test_depth_past_the_limit_is_folded(recorder):
             stack.enter_context(Monitor(str(level)))
         watch.sleep(0.01)
     regions = recorder.regions()
-    assert (len(regions), regions[schema.FOLDED].counts) == (MAX_DEPTH + 1, 10)
-    assert watch.brackets(regions[schema.FOLDED].time_ns / 1e9)
+    assert (len(regions), regions[FOLDED].counts) == (MAX_DEPTH + 1, 10)
+    assert watch.brackets(regions[FOLDED].time_ns / 1e9)
 
 
 def test_paths_past_the_limit_are_folded(recorder):
@@ -210,7 +211,7 @@ def test_paths_past_the_limit_are_folded(recorder):
             pass
     found = counts(recorder)
     assert (len(found), sum(found.values())) == (MAX_PATHS - 1, MAX_PATHS + 100)
-    assert found[schema.FOLDED] == 102
+    assert found[FOLDED] == 102
     assert max(len(path.encode()) for path in found) <= 200
 
 

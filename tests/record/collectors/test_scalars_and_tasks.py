@@ -6,6 +6,7 @@ import pytest
 import hpcprof
 from hpcprof.record.collectors import scalars, tasks
 from hpcprof.store import schema
+from hpcprof.text import FOLDED
 from tests.support.recording import recording
 
 
@@ -43,7 +44,7 @@ def test_keys_past_the_limit_are_folded(recorder):
         hpcprof.log("k" * 300 + str(number), 1)
     recorder.tick()
     totals = recorder.sheet.rows(schema.ScalarTotal)
-    assert (len(totals), totals[-1][:2]) == (scalars.MAX_KEYS + 1, (schema.FOLDED, 5))
+    assert (len(totals), totals[-1][:2]) == (scalars.MAX_KEYS + 1, (FOLDED, 5))
 
 
 def test_task_totals_cover_all_tasks(recorder):
@@ -73,4 +74,4 @@ def test_task_names_past_the_limit_are_folded(recorder):
         hpcprof.Monitor().save_task_info(None, None, str(number))
     recorder.tick()
     counts = {total.taskname: total.counts for total in recorder.sheet.rows(schema.TaskTotal)}
-    assert (len(counts), counts[schema.FOLDED]) == (tasks.MAX_NAMES + 1, 5)
+    assert (len(counts), counts[FOLDED]) == (tasks.MAX_NAMES + 1, 5)

@@ -2,7 +2,8 @@ import pytest
 
 from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
-from hpcprof.record.job.config import Config, apply_environment, read_config
+from hpcprof.record.job.config import Config, apply_environment
+from hpcprof.record.job.config_file import read_config
 from tests.support.jobs import ROOT
 from tests.support.matrix import slow
 

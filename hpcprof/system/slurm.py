@@ -1,10 +1,9 @@
-"""Slurm's word on a job whose ranks went silent."""
+"""Asking Slurm about a job: its time limit, and its state once its ranks have gone silent."""
 
 import os
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 TIMEOUT_SEC = 2.0
 _SKEW_SEC = 10.0  # between the controller's clock and a node's
@@ -14,8 +13,7 @@ _UNFINISHED = frozenset(
 STEP_ENDED = "STEP_ENDED"  # not a state of Slurm's: the job goes on without this launch
 
 
-@dataclass(frozen=True)
-class Word:
+class JobState(NamedTuple):
     job_id: str
     state: str
 
@@ -24,20 +22,38 @@ class Word:
         return self.state not in _UNFINISHED
 
 
-def ask(job: Mapping[str, Any], start_unix_sec: float) -> Word | None:
-    """What Slurm says of the job in a "job" fact, or None if it does not know that job.
+def start_and_end(env: Mapping[str, str]) -> tuple[int, int] | None:
+    """Of the job that this process is in, as Unix times. None with no limit, or no answer."""
+    times = [env.get(f"SLURM_JOB_{edge}_TIME", "") for edge in ("START", "END")]  # from 23.02
+    if not all(times):
+        job_id = env["SLURM_JOB_ID"]
+        try:
+            lines = _lines("squeue", "-h", "-j", job_id, "-o", "%A %l %S %e", timeout_sec=20)
+        except subprocess.TimeoutExpired:
+            return None
+        # An array's first id lists all of its tasks. An unlimited job "ends" a year on.
+        for fields in map(str.split, lines):
+            if fields[:1] == [job_id] and "UNLIMITED" not in fields:
+                times = fields[2:]
+    if len(times) != 2 or not all(text.isdecimal() for text in times):
+        return None
+    start, end = map(int, times)
+    return (start, end) if end - start < 365 * 86_400 else None
+
+
+def job_state(slurm: Mapping[str, Any], user: str | None, start_unix_sec: float) -> JobState | None:
+    """What Slurm says of a run's job, or None if it does not know that job.
 
     A run may be read on another cluster, or after ids have wrapped, where its id means another
     job. So the answer counts only if its user is the run's, and the run began within its life.
     """
-    slurm = job.get("slurm") or {}
     job_id = str(slurm.get("job_id"))
     if not (job_id.isascii() and job_id.isdigit()):
         return None
 
     def state_in(lines: list[str]) -> str | None:
         for fields in (line.split("|") for line in lines):
-            if len(fields) == 5 and fields[:2] == [job_id, job.get("user")]:
+            if len(fields) == 5 and fields[:2] == [job_id, user]:
                 state, start, end = fields[2].partition(" ")[0], fields[3], fields[4]
                 began = start.isdigit() and int(start) - _SKEW_SEC <= start_unix_sec
                 ended = end.isdigit() and int(end) + _SKEW_SEC < start_unix_sec
@@ -54,7 +70,7 @@ def ask(job: Mapping[str, Any], start_unix_sec: float) -> Word | None:
             state = STEP_ENDED
     except subprocess.TimeoutExpired:
         return None
-    return Word(job_id, state) if state else None
+    return JobState(job_id, state) if state else None
 
 
 def _step_is_gone(job_id: str, step_id: object) -> bool:
@@ -65,7 +81,7 @@ def _step_is_gone(job_id: str, step_id: object) -> bool:
     return bool(steps) and str(step_id) not in {step.partition("+")[0] for step in steps}
 
 
-def _lines(*command: str) -> list[str]:
+def _lines(*command: str, timeout_sec: float | None = None) -> list[str]:
     # A user's own SQUEUE_* and SACCT_* settings would filter or reshape the answer.
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_"))}
     try:
@@ -76,8 +92,8 @@ def _lines(*command: str) -> list[str]:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=TIMEOUT_SEC,
+            timeout=timeout_sec or TIMEOUT_SEC,
         )
-    except OSError:
+    except OSError:  # no client here, as in a container
         return []
     return [line.strip() for line in done.stdout.splitlines()] if done.returncode == 0 else []

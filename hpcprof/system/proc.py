@@ -1,0 +1,166 @@
+"""The files of /proc that describe a process or a thread, each parsed here alone. See proc(5).
+
+A function raises one of GONE if its process has ended, or if the kernel hides the file.
+"""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+GONE = (OSError, IndexError, ValueError)
+MAX_OPEN = 128
+SAMPLER_THREAD = "hpcprof-stacks"  # the name of hpcprof's own thread in a Python program
+_CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
+
+Pid = int | str  # or "self"
+Read = Callable[[str], bytes]
+
+
+def read(name: str) -> bytes:
+    with open(f"/proc/{name}", "rb", buffering=0) as file:
+        return file.read()
+
+
+class OpenFiles:
+    """For files that are read at every tick. Keeping one open makes that eight times cheaper."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, int] = {}
+        self._used: set[str] = set()
+
+    def read(self, name: str) -> bytes:
+        fd = self._open.pop(name, None)
+        if fd is None:
+            fd = os.open(f"/proc/{name}", os.O_RDONLY)
+        try:
+            data = b""
+            while len(more := os.pread(fd, 4096, len(data))) > 2048:  # a page at a time
+                data += more
+        except OSError:
+            os.close(fd)
+            raise
+        if len(self._open) < MAX_OPEN:
+            self._open[name] = fd
+            self._used.add(name)
+        else:
+            os.close(fd)
+        return data + more
+
+    def close_unused(self) -> None:
+        """Close those not read since the last call."""
+        for name in self._open.keys() - self._used:
+            os.close(self._open.pop(name))
+        self._used.clear()
+
+
+class Stat(NamedTuple):
+    state: str  # "R" running, "S" asleep, "D" blocked in the kernel, "Z" a zombie, ...
+    parent: int
+    is_fork: bool  # it has not called exec since it was forked
+    is_exiting: bool
+    user_sec: float
+    system_sec: float
+    reaped_user_sec: float  # of the children that it has waited for
+    reaped_system_sec: float
+    start_ticks: int  # since the boot
+    wait_status: int  # once it is exiting
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in "ZX"
+
+
+def stat(pid: Pid, read: Read = read) -> Stat:
+    # The name before the state may hold anything. Field n of proc(5) is at index n - 3.
+    fields = read(f"{pid}/stat").rpartition(b") ")[2].split()
+    flags = int(fields[6])
+    user, system, reaped_user, reaped_system = (int(f) / _CLOCK_TICKS for f in fields[11:15])
+    return Stat(
+        *(fields[0].decode(), int(fields[1])),
+        *(bool(flags & _PF_FORKNOEXEC), bool(flags & _PF_EXITING)),
+        *(user, system, reaped_user, reaped_system),
+        *(int(fields[19]), int(fields[49])),
+    )
+
+
+def resident(pid: Pid, read: Read = read) -> tuple[int, int]:
+    """Its resident bytes, and those of them that belong to files or shared memory."""
+    _, rss, files = read(f"{pid}/statm").split()[:3]
+    return int(rss) * _PAGE_BYTES, int(files) * _PAGE_BYTES
+
+
+def _status(pid: Pid, field: str, read: Read) -> bytes:
+    return read(f"{pid}/status").partition(f"\n{field}:".encode())[2].split()[0]
+
+
+def status_bytes(pid: Pid, field: str, read: Read = read) -> int:
+    """A size in its status, such as "VmHWM"."""
+    return int(_status(pid, field, read)) << 10
+
+
+def pending_signals(pid: Pid) -> int:
+    """A bit for each signal that was sent to the process and not yet taken; signal 1 is bit 0."""
+    return int(_status(pid, "ShdPnd", read), 16)
+
+
+def io_bytes(pid: Pid, read: Read = read) -> tuple[int, int]:
+    """What its read calls and its write calls have moved, on descriptors of any kind."""
+    _, read_bytes, _, write_bytes = read(f"{pid}/io").split()[:4]
+    return int(read_bytes), int(write_bytes)
+
+
+def system_call(pid: Pid, read: Read = read) -> tuple[int, int]:
+    """The number of the call that it is blocked in, and that call's first argument."""
+    number, argument = read(f"{pid}/syscall").split()[:2]
+    return int(number), int(argument, 16)
+
+
+def command_line(pid: Pid) -> list[str]:
+    return os.fsdecode(read(f"{pid}/cmdline")).split("\0")
+
+
+def environment(pid: Pid) -> dict[str, str]:
+    """As it was when the program started."""
+    entries = os.fsdecode(read(f"{pid}/environ")).split("\0")
+    return dict(entry.partition("=")[::2] for entry in entries if entry)
+
+
+def descriptors(pid: Pid) -> list[int]:
+    return [int(name) for name in os.listdir(f"/proc/{pid}/fd")]
+
+
+def descriptor_target(pid: Pid, fd: int) -> str:
+    return os.readlink(f"/proc/{pid}/fd/{fd}")
+
+
+def threads(pid: Pid) -> list[int]:
+    """Their ids; none if the process has ended."""
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def thread_name(pid: Pid, tid: int, read: Read = read) -> str:
+    return os.fsdecode(read(f"{pid}/task/{tid}/comm")).removesuffix("\n")
+
+
+def thread_times_ns(pid: Pid, tid: int, read: Read = read) -> tuple[int, int]:
+    """How long a thread has run, and how long it was ready to run but had no core."""
+    running, queued = read(f"{pid}/task/{tid}/schedstat").split()[:2]
+    return int(running), int(queued)
+
+
+def lists_children() -> bool:
+    return os.path.exists("/proc/thread-self/children")
+
+
+def children(pid: Pid, tid: int, read: Read = read) -> list[int]:
+    """The processes that one thread has started."""
+    return [int(child) for child in read(f"{pid}/task/{tid}/children").split()]
+
+
+def pid_space() -> tuple[str, str]:
+    """The boot and the namespace in which this process's pids have their meaning."""
+    return read("sys/kernel/random/boot_id").decode().strip(), os.readlink("/proc/self/ns/pid")

@@ -1,0 +1,55 @@
+"""The reading side of the stack sampler's ledger: one Python's tree of sampled stacks."""
+
+import struct
+from typing import NamedTuple
+
+from hpcprof.wire.ledger import HEADER, Ledger
+
+MAX_NODES = 6144
+_TOTALS = struct.Struct("=QQQ")  # own CPU, samples, nodes
+_HERE = struct.Struct("=IIIIQQ")  # version, then the fields of Here
+_NODE = struct.Struct("=iIIIQQ")
+_HERE_AT = HEADER.size + _TOTALS.size
+_NODES_AT = _HERE_AT + _HERE.size
+TEXTS_AT = _NODES_AT + MAX_NODES * _NODE.size
+_MAX_TEXT_BYTES = 2049
+
+Node = tuple[int, int, int, int, int, int]  # parent, function, file, line, work_ns, wait_ns
+
+
+class Here(NamedTuple):
+    """The line on which the program was last seen."""
+
+    function: int
+    file: int
+    line: int
+    since_ns: int
+    seen_ns: int
+
+
+class StackLedger:
+    """Functions and files are offsets, which `text` turns into names."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._memory = ledger.memory
+        self._texts: dict[int, str] = {}
+
+    def own_cpu_ns(self) -> int:
+        return int(_TOTALS.unpack_from(self._memory, HEADER.size)[0])
+
+    def nodes(self) -> list[Node]:
+        n_nodes = min(_TOTALS.unpack_from(self._memory, HEADER.size)[2], MAX_NODES)
+        return list(_NODE.iter_unpack(self._memory[_NODES_AT : _NODES_AT + n_nodes * _NODE.size]))
+
+    def text(self, offset: int) -> str:
+        if offset not in self._texts:
+            data = self._memory[TEXTS_AT + offset : TEXTS_AT + offset + _MAX_TEXT_BYTES]
+            self._texts[offset] = data.partition(b"\0")[0].decode("utf-8", "replace")
+        return self._texts[offset]
+
+    def here(self) -> Here | None:
+        for _ in range(3):  # the version is odd while the sampler writes
+            read = _HERE.unpack_from(self._memory, _HERE_AT)
+            if read[-1] and not read[0] % 2 and read == _HERE.unpack_from(self._memory, _HERE_AT):
+                return Here(*read[1:])
+        return None
