@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+# With it, each of pytest's workers would compile all of the tests afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := setup.py $(wildcard hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
 BENCHMARKS ?= regions mpi_call stacks startup overhead polling writer scale aggregate kernels \

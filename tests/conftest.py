@@ -1,5 +1,6 @@
 """Settings for the whole suite. The helpers are plain functions in tests/support/."""
 
+import gc
 import os
 import signal
 
@@ -27,6 +28,10 @@ for _signal in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(_signal) == signal.SIG_IGN:
         _interrupts = _signal == signal.SIGINT
         signal.signal(_signal, signal.default_int_handler if _interrupts else signal.SIG_DFL)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all of pandas, numba and the test modules
 
 
 @pytest.fixture(scope="session")

@@ -77,6 +77,7 @@ def test_a_slower_network_is_on_top(base, tmp_path, capsys):
     assert out.index("train/solve") < out.index("train/load")
 
 
+@pytest.mark.slow
 def test_a_planted_slowdown_in_a_real_job(tmp_path, capsys):
     for name, extra_sec in (("a", 0), ("b", 0.8)):
         command = ["hpcprof", "run", "-o", tmp_path / name, program("watched.py")]

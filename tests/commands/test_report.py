@@ -71,6 +71,7 @@ def test_the_details(report, directory):
     assert "0.22% of the job's" in section(text, "hpcprof's own cost")[0]
 
 
+@pytest.mark.slow
 def test_it_is_as_short_for_many_ranks(report, directory, tmp_path):
     def from_the_job_on(path):
         return report(path).partition("Job  ")[2].splitlines()
@@ -91,6 +92,7 @@ def test_names_stay_text_and_fit(report, tmp_path, name):
     assert strict_json(report(path, "--json"))["call_tree"][2]["operation"] == name
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_but_names_cannot_drive_it(tmp_path):
     path = full_run(tmp_path / "run", 2, HOSTILE)
     ours, theirs = pty.openpty()

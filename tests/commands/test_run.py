@@ -31,7 +31,7 @@ def place(tmp_path):
     ("ours", "plain"),
     [
         (["looks_around.py"], [PYTHON, "looks_around.py"]),
-        (["-m", "looks_around"], [PYTHON, "-m", "looks_around"]),
+        slow(["-m", "looks_around"], [PYTHON, "-m", "looks_around"]),
         slow(["python", "-u", "looks_around.py"], ["python", "-u", "looks_around.py"]),
     ],
 )
@@ -67,7 +67,7 @@ def test_a_binary_gets_the_same_environment_and_signal_state(tmp_path):
         ("exit 0", 0, "complete", "sh finished in"),
         ("exit 7", 7, "failed", "sh exited with status 7 after"),
         slow("kill -SEGV $$", -signal.SIGSEGV, "failed", "sh died of SIGSEGV after"),
-        ("kill -KILL $$", -signal.SIGKILL, "killed", "sh died of SIGKILL after"),
+        slow("kill -KILL $$", -signal.SIGKILL, "killed", "sh died of SIGKILL after"),
     ],
 )
 def test_it_ends_as_the_program_did_and_says_so(tmp_path, code, status, state, said):
@@ -128,6 +128,7 @@ def test_a_peak_between_two_ticks_is_kept(tmp_path):
     assert 150 * MIB < hpcprof.load(tmp_path).memory.peak_bytes[0] < 190 * MIB
 
 
+@pytest.mark.slow
 def test_pythons_below_a_shell_script_join_as_the_same_rank(tmp_path):
     step = "python -c 'import hpcprof\nwith hpcprof.region(\"a\"): pass'\n"
     script = tmp_path / "job"  # with no #! line, which the shell and `env` accept
@@ -176,6 +177,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
     assert run.resources.empty
 
 
+@pytest.mark.slow
 def test_an_existing_preload_is_kept_but_a_container_runtime_gets_none(tmp_path):
     runtime = tmp_path / "apptainer"
     runtime.write_text('#!/bin/sh\necho "$LD_PRELOAD"\n')

@@ -9,6 +9,7 @@ import pytest
 import hpcprof
 from tests.support.jobs import BIN, PYTHON, run_job, start_job
 
+pytestmark = pytest.mark.slow
 RUN = ["hpcprof", "run", "--quiet", "-o", "run"]
 
 
@@ -17,7 +18,6 @@ def write(path, body):
     return path
 
 
-@pytest.mark.slow
 def test_a_deleted_working_directory_costs_nothing(tmp_path):
     (tmp_path / "work").mkdir()
     line = 'hpcprof run -o "$0/a" rmdir "$PWD" && hpcprof run -o "$0/b" true && hpcprof run true'
@@ -147,14 +147,12 @@ def test_a_fork_is_no_rank_even_if_it_measures_before_its_parent(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["job.py", "run"]
 
 
-@pytest.mark.slow
 def test_a_launcher_hidden_in_a_script_gets_a_warning(tmp_path):
     line = f"{BIN}/mpiexec -n 2 python -c 'from mpi4py import MPI'"
     job = run_job([*RUN, "sh", "-c", line], cwd=tmp_path, check=True)
     assert job.stderr.count("2 ranks is recorded as a job of one; put `hpcprof run` after") == 1
 
 
-@pytest.mark.slow
 def test_an_old_style_import_hook_does_not_break_the_import_of_mpi4py(tmp_path):
     body = """
         import sys

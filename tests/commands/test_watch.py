@@ -18,6 +18,7 @@ from hpcprof.store import schema
 from hpcprof.views.terminal import plain, watch
 from tests.support.full_run import JOB, MIB, SEC, full_run, region
 from tests.support.jobs import PYTHON, program, start_job
+from tests.support.matrix import slow
 from tests.support.simulated import SimulatedRun
 from tests.support.waiting import wait_until
 
@@ -106,6 +107,7 @@ def live_run(directory, n_ranks=8):
     return run
 
 
+@pytest.mark.slow
 def test_a_real_job_from_before_its_start_to_its_kill(tmp_path):
     directory = tmp_path / "results" / "run"
     command = ["hpcprof", "run", "-o", directory, program("watched.py"), HOSTILE, 10**5, 0.2]
@@ -134,7 +136,9 @@ def test_a_real_job_from_before_its_start_to_its_kill(tmp_path):
     assert "\x1b" not in pipe.stdout
 
 
-@pytest.mark.parametrize(("how", "status"), [(b"q", 0), (b"\x03", 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("how", "status"), [(b"q", 0), slow(b"\x03", 130), slow(signal.SIGTERM, 143)]
+)
 def test_leaving_gives_the_terminal_back(tmp_path, how, status):
     live_run(tmp_path / "run")
     with contextlib.ExitStack() as stack:
@@ -149,7 +153,9 @@ def test_leaving_gives_the_terminal_back(tmp_path, how, status):
         assert terminal.end()[0] == status
 
 
-def test_the_screen_holds_the_figures(tmp_path):
+def test_the_screen_holds_the_figures(tmp_path, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)  # the screen counts down
     run = hpcprof.load(live_run(tmp_path / "run").directory)
     lines = watch.screen(run, 80, 24)
     assert len(lines) <= 24

@@ -6,7 +6,7 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import run_job
-from tests.support.matrix import each_launcher, slow
+from tests.support.matrix import each_launcher
 from tests.support.processes import signal_all
 from tests.support.victims import (
     Victim,
@@ -19,7 +19,7 @@ from tests.support.victims import (
 from tests.support.waiting import wait_until
 
 
-@each_launcher(quick="srun")
+@each_launcher(quick="mpiexec")
 def test_everything_at_once(launcher, tmp_path):
     victim = Victim(tmp_path, "outside", steps=20)
     with victim.start(launcher) as job:
@@ -37,8 +37,8 @@ def test_everything_at_once(launcher, tmp_path):
     )
 
 
-@each_launcher(quick="mpiexec")
-@pytest.mark.parametrize("rank", [slow(0), 1])
+@each_launcher()
+@pytest.mark.parametrize("rank", [0, 1])
 def test_one_rank(launcher, rank, tmp_path):
     """The program alone is killed, as the kernel does to the largest process."""
     victim = Victim(tmp_path / "profiled", "outside", steps=10)

@@ -118,9 +118,10 @@ def test_a_heterogeneous_job(tmp_path):
     assert list(run.memory["limit_bytes"]) == [700 << 20, 900 << 20, 900 << 20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("launcher", "options", "mpi", "fix"),
-    [slow("srun", ["--mpi=none"], "mpich", "--mpi=pmi2"), ("mpiexec", [], "openmpi", "mpirun")],
+    [("srun", ["--mpi=none"], "mpich", "--mpi=pmi2"), ("mpiexec", [], "openmpi", "mpirun")],
 )
 def test_a_launcher_that_does_not_match_the_mpi(launcher, options, mpi, fix, tmp_path):
     command = marks(tmp_path / "run", 3, "--mpi")

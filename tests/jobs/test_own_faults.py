@@ -68,6 +68,7 @@ def test_a_disk_that_is_full_from_the_start(tmp_path):
     assert os.strerror(errno.ENOSPC) in job.stderr
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_and_is_cleared(tmp_path):
     victim = Victim(tmp_path, "outside")
     with start_on_small_disk(victim) as job:

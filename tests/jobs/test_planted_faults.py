@@ -91,6 +91,7 @@ def test_more_threads_than_cores_are_counted(tmp_path):
     assert run.ranks["runnable_sec"][0] > 0
 
 
+@pytest.mark.slow
 def test_the_idle_gpu_of_two(tmp_path):
     env = build_stand_in(tmp_path)
     (tmp_path / "machine.txt").write_text("gpu GPU-0 95 300000\ngpu GPU-1 5 60000\n")

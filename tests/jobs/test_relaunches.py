@@ -14,7 +14,7 @@ def runs_by_count(parent):
     return {counted(hpcprof.load(path), 0, "mark"): path for path in parent.glob("run*")}
 
 
-@each_launcher(quick="mpiexec")
+@each_launcher()
 def test_two_launches_in_a_row(launcher, tmp_path):
     out = tmp_path / "run"
     run_job(marks(out, 3), launcher=launcher, ranks=2, check=True)

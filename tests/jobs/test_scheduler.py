@@ -8,7 +8,7 @@ from tests.support.matrix import each_launcher
 from tests.support.victims import Victim, assert_keeps_what_was_recorded
 
 
-@each_launcher(quick="srun")
+@each_launcher()
 def test_scancel(launcher, slurm, tmp_path):
     victim = Victim(tmp_path / "profiled", "outside", steps=10)
     twin = Victim(tmp_path / "bare", "outside", profiled=False)

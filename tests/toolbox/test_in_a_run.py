@@ -13,7 +13,7 @@ from tests.support.matrix import slow
 SERIES = {"nn/loss": [3, 2.5, 2], "agent/loss": [7]}
 
 
-@pytest.mark.parametrize("ranks", [2, slow(1)], ids=["under hpcprof run", "in a later Session"])
+@pytest.mark.parametrize("ranks", [slow(2), 1], ids=["under hpcprof run", "in a later Session"])
 def test_series_and_the_estimate_arrive_live(tmp_path, ranks):
     directory, script = tmp_path / "run", program("toolbox_logs.py")
     command, launcher = [sys.executable, script, directory], None

@@ -121,6 +121,7 @@ def test_task_rows(h5):
     assert column(table, "received")[1:] == [len(pickle.dumps(results[1], 5)), -1]
 
 
+@pytest.mark.slow
 def test_gather_and_flush_over_real_ranks(tmp_path):
     path = tmp_path / "gathered.h5"
     job = run_job(

@@ -116,6 +116,7 @@ def test_log_takes_a_name_and_a_number(key, value):
         hpcprof.log(key, value)
 
 
+@pytest.mark.slow
 def test_what_came_before_a_session_is_not_its_own(tmp_path):
     body = """
         import time
@@ -131,6 +132,7 @@ def test_what_came_before_a_session_is_not_its_own(tmp_path):
     assert 0 < run.memory.peak_bytes[0] < 100 * 2**20
 
 
+@pytest.mark.slow
 def test_the_program_may_wait_for_all_children_and_close_all_descriptors(tmp_path):
     body = """
         with hpcprof.Session("run"):
@@ -149,6 +151,7 @@ def test_the_program_may_wait_for_all_children_and_close_all_descriptors(tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_a_fork_that_outlives_a_killed_program_does_not_keep_its_run_alive(tmp_path):
     body = """
         import signal
@@ -177,6 +180,7 @@ def test_threads_that_open_sessions_at_once_share_one_run(tmp_path):
     assert (job.stderr, job.leftovers, counts(tmp_path / "run")) == ("", [], {"a": 2})
 
 
+@pytest.mark.slow
 def test_a_job_submitted_from_a_profiled_one_records_its_own_session(tmp_path):
     outer = run_job(["hpcprof", "run", "env", "-0"], check=True).stdout.split("\0")
     inherited = dict(pair.split("=", 1) for pair in outer if pair.startswith("HPCPROF_REC"))

@@ -119,8 +119,9 @@ def test_ticks_go_on_while_a_call_holds_the_gil(tmp_path):
     assert (run.state, run.operations.counts.tolist()) == ("complete", [1, 1])
 
 
-@pytest.mark.parametrize("launcher", [slow("mpiexec"), "mpirun"])
-@pytest.mark.parametrize("finalizer", [slow("exit"), "python", slow("c")])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["mpiexec", "mpirun"])
+@pytest.mark.parametrize("finalizer", ["exit", "python", "c"])
 def test_wildcard_receives_and_an_own_finalize_are_undisturbed(tmp_path, launcher, finalizer):
     options = ["--quiet", "--interval", "0.05", "-o", tmp_path]
     command = ["hpcprof", "run", *options, program("wildcards.py"), finalizer]
@@ -169,6 +170,7 @@ def test_mpi_is_never_started_for_a_program_that_does_not_import_it(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_journal_flag_leaves_mpi_alone_and_a_copy_stands_alone(tmp_path):
     options = ["--gather", "journal", "-o", tmp_path / "run"]
     command = ["hpcprof", "run", *options, program("until_told.py"), "/"]

@@ -34,6 +34,7 @@ def hard(tmp_path_factory):
     return run_alone(tmp_path_factory.mktemp("hard") / "run", program("hard_to_sample.py"))
 
 
+@pytest.mark.slow
 def test_a_fork_beside_the_programs_own_thread_warns_as_before(tmp_path):
     script = tmp_path / "forks.py"
     script.write_text(
@@ -98,6 +99,7 @@ def test_each_session_samples_only_its_own_block(tmp_path):
         assert functions & {"first", "second"} == {wanted}
 
 
+@pytest.mark.slow
 def test_cprofile_saves_a_file_a_rank_and_the_report_merges_them(tmp_path):
     run = profile(tmp_path / "run", ["--cprofile", *planted("balanced", 0.3)], 2)
     for rank in (0, 1):

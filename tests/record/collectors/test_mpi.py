@@ -19,6 +19,7 @@ from tests.support.jobs import PYTHON, program, run_job
 from tests.support.probed import calls, profile
 
 
+@pytest.mark.slow
 def test_sites_past_the_limit_are_folded_and_still_counted(tmp_path):
     path = compile_program("probe/many_sites.c", tmp_path, flags=["-O0", "-s"])
     _, run = profile([path], tmp_path, "mpich", 1)

@@ -15,6 +15,7 @@ from tests.support.requires import requires
 from tests.support.simulated import SimulatedRun
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
 HOSTILE = "</script><b>[red]=1+1"
 NAMES = (HOSTILE, "\x1b[31m<img src=x onerror=f()>", "<a href='x'>%{y}&lt;<br>")
 
@@ -70,7 +71,7 @@ class Browser:
         # Else the plot would scroll under the mouse, and show the label of some other point.
         self.move_mouse(0, 0)
         self.move_mouse(*self.js(script, f"plot-{plot}", x, y))
-        return " ".join(wait_until(lambda: self.texts(f"#plot-{plot} .hoverlayer text"), 20))
+        return " ".join(wait_until(lambda: self.texts(f"#plot-{plot} .hoverlayer text")))
 
     def move_mouse(self, x, y):
         event = {"type": "mouseMoved", "x": x, "y": y}
