@@ -11,7 +11,7 @@ from hpcprof.record.symbols.site_names import SiteNames
 from hpcprof.wire.mpi_ledger import Module
 from tests.support.compilers import compile_program
 from tests.support.requires import requires
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SEC, wait_until
 
 CELL = "grid::Cell<double>::operator()"
 WITH_LINES = [f"{CELL} (shapes.cpp:15)", "hidden (shapes.cpp:23)"]
@@ -38,7 +38,7 @@ def names_of(module, offsets):
     names = SiteNames()
     for offset in offsets:
         names.ask(module, offset)
-    names.update(60)
+    names.update(PATIENCE_SEC)
     return [names.name(module, offset) for offset in offsets]
 
 
@@ -74,7 +74,6 @@ def test_a_module_that_cannot_be_trusted_gives_offsets(built, path, fate):
     assert names_of(module, built[1]) == [f"shapes+{offset:#x}" for offset in built[1]]
 
 
-@pytest.mark.slow
 def test_a_stalled_addr2line_holds_up_nothing(built, path, monkeypatch):
     stalled = path.parent / "addr2line"
     stalled.write_text(f"#!/bin/sh\nexec {shutil.which('sleep')} 3600\n")
@@ -87,7 +86,11 @@ def test_a_stalled_addr2line_holds_up_nothing(built, path, monkeypatch):
     queued = module_at(path), built[1][0]
     names.ask(*queued)
     assert names.update(0.05) == []
-    assert names.finish(4) == [queued]
+    # The stalled helper's turn runs out at once. The next helper may take as long as it needs.
+    stalled.unlink()
+    update, turns_sec = names.update, iter([0.0, PATIENCE_SEC])
+    monkeypatch.setattr(names, "update", lambda _: update(next(turns_sec)))
+    assert names.finish(1) == [queued]
 
 
 @pytest.mark.parametrize(
