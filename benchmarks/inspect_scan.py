@@ -1,4 +1,4 @@
-"""The peak memory of `hpcprof inspect` on a 2 GiB pickle, and on one of many small objects."""
+"""The peak memory of `hpcprof inspect` on large pickles and on a compressed joblib file."""
 
 import json
 import pickle
@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import joblib
 import numpy as np
 
 from benchmarks.harness import show
@@ -22,11 +25,14 @@ sys.exit(status)
 """
 
 
-def scan(what: str, model: object, array_bytes: int) -> None:
+PICKLE = partial(pickle.dump, protocol=5)
+
+
+def scan(what: str, model: object, array_bytes: int, dump: Callable[..., object] = PICKLE) -> None:
     with tempfile.TemporaryDirectory(prefix="hpcprof-bench-") as directory:
         path = Path(directory, "model.pkl")
         with path.open("wb") as file:
-            pickle.dump(model, file, 5)
+            dump(model, file)
         start = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-c", SCAN, path], capture_output=True, check=True, timeout=600
@@ -42,6 +48,9 @@ def main() -> None:
     weights = np.random.default_rng(0).random(2**28 + 1)
     scan("a 2 GiB array", weights, weights.nbytes)
     del weights
+    counts = np.arange(2**27) // 1000
+    scan("a 1 GiB array in joblib's zlib", counts, counts.nbytes, partial(joblib.dump, compress=1))
+    del counts
     scan("a million strings and floats", {f"word {i}": i / 7 for i in range(1_000_000)}, 0)
 
 

@@ -19,7 +19,7 @@ COMMANDS = {
     "compare": "show what changed between two runs",
     "export": "write a run's tables as CSV, and its stacks for speedscope",
     "recover": "turn what a killed job left into a closed profile",
-    "inspect": "tell what a pickled model costs to load, hold and ship",
+    "inspect": "tell what a saved model costs to load, hold and ship",
 }
 
 

@@ -1,4 +1,4 @@
-"""`hpcprof inspect`: what a pickled model costs to load, hold and ship."""
+"""`hpcprof inspect`: what a saved model costs to load, hold and ship."""
 
 import argparse
 import contextlib
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",
-        help="a pickle, plain or gzip-compressed, or a torch.save archive; "
+        help="a pickle, or a joblib, PyTorch, safetensors, npy or npz file, compressed or not; "
         "without --load it is only scanned, and none of its code runs",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="list up to 100 buffers")

@@ -90,6 +90,16 @@ def test_the_text(inspect):
     assert "1.00 GiB" in render(Inspection(0, 2**30, 1, (), 0, 2**20))
 
 
+def test_data_that_is_not_understood_never_reads_as_no_arrays(inspect):
+    alone, mixed = (
+        " ".join(inspect([bytes(4096), *arrays])[1].split()) for arrays in ([], [np.ones(128)])
+    )
+    assert "arrays not observed" in alone
+    assert "0 arrays" not in alone
+    assert "1 array found 1.00 KiB" in mixed
+    assert "of it, not understood 4.00 KiB" in mixed
+
+
 def test_names_cannot_drive_the_terminal(inspect):
     assert "\\x1b[2J.x" in inspect(b"\x80\x02c\x1b[2J\nx\n.")[1]
 

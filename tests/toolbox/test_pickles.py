@@ -126,7 +126,9 @@ def test_a_scan_finds_what_loading_would(scan, protocol, wrap):
     assert result.total_bytes - result.float32_bytes == (6000 + 1200) * 4
     assert protocol < 3 or result.total_bytes == len(data)
     assert (result.format, result.gzip) == ("pickle", wrap is not bytes)
-    assert (result.trailing_bytes, result.notes) == (0, ())
+    assert (result.trailing_bytes, len(result.notes)) == (0, 1)
+    # The bytearray. Protocol 0 writes a zero byte as six characters.
+    assert result.unknown_bytes == (2000 if protocol else 12_000)
 
 
 @pytest.mark.parametrize("wrap", [bytes, gzip.compress])
@@ -177,9 +179,7 @@ BAD_FILES = {
     "text": (b"Hello, this is text.\n", "not a pickle"),
     "csv": (b"count,value\n1,2\n3,4\n", "not a pickle"),
     "gzip of text": (gzip.compress(b"plain words"), "not a pickle"),
-    "npy": (b"\x93NUMPY\x01\x00", "npy"),
-    "npz": (zip_of(x=b"1"), "not from torch.save"),
-    "two pickles": (zip_of(**{"a/data.pkl": b"N.", "b/data.pkl": b"N."}), "one name"),
+    "two pickles": (zip_of(one=b"N.", two=b"N.").replace(b"two", b"one"), "one name"),
     "cut in data": (WHOLE[:20_000], "truncated"),
     "cut at the end": (WHOLE[:-1], "truncated"),
     "cut protocol 0": (pickle.dumps(ARRAYS, 0)[:500], "truncated"),
@@ -243,8 +243,7 @@ def test_a_scikit_learn_model(scan, tmp_path):
         assert "sklearn.ensemble._forest.RandomForestClassifier" in result.imports
 
     joblib.dump(forest, tmp_path / "joblib")
-    with pytest.raises(HpcprofError, match=r"joblib\.load"):
-        inspect_file(tmp_path / "joblib")
+    assert inspect_file(tmp_path / "joblib").buffer_bytes == expected
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,13 @@
 """Reading the arguments of a pickle's opcodes. Long ones are skipped, not held."""
 
-import errno
 import pickle
+from errno import EINVAL
 from typing import IO, Any
 
 from hpcprof.toolbox.pickles.values import Span
 
 TORCH_MAGIC = 0x1950A86A20F9469CFC6C  # the first pickle of torch.save's legacy format
+LONG_BYTES = 1024  # a string or bytes of this length may be data, and not just a name
 
 _SHORT_BYTES = 256
 _HEAD_BYTES = 1024
@@ -21,12 +22,21 @@ class ScanError(Exception):
 class Arguments:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
+        self.long_bytes = 0  # in all the long strings and bytes so far
 
     def exactly(self, count: int) -> bytes:
         data = self._stream.read(count)
         if len(data) < count:
             raise EOFError
         return data
+
+    def skip(self, count: int) -> None:
+        try:
+            self._stream.seek(self._stream.tell() + count)
+        except (OverflowError, ValueError, OSError) as error:
+            if getattr(error, "errno", EINVAL) != EINVAL:
+                raise
+            raise EOFError from error  # a length that no file can have
 
     def integer(self, size: int, signed: bool = False) -> int:
         return int.from_bytes(self.exactly(size), "little", signed=signed)
@@ -47,12 +57,8 @@ class Arguments:
         start = self._stream.tell()
         head = self.exactly(min(length, _HEAD_BYTES))
         if length > _HEAD_BYTES:
-            try:
-                self._stream.seek(start + length)
-            except (OverflowError, ValueError, OSError) as error:
-                if getattr(error, "errno", errno.EINVAL) != errno.EINVAL:
-                    raise
-                raise EOFError from error  # a length that no file can have
+            self.skip(length - _HEAD_BYTES)
+        self.long_bytes += length if length >= LONG_BYTES else 0
         is_kept = length <= _SHORT_BYTES or head.startswith(_TORCH_STARTS)
         return Span(start, length, codec, head if is_kept else b"")
 
@@ -63,6 +69,7 @@ class Arguments:
             if not (piece := self._stream.readline(1 << 20)):
                 raise EOFError
         length = self._stream.tell() - 1 - start
+        self.long_bytes += length if length >= LONG_BYTES else 0
         return Span(start, length, codec, head[:-1] if length <= _SHORT_BYTES else b"")
 
     def quoted(self) -> Span | None:

@@ -2,17 +2,20 @@
 
 import contextlib
 import dataclasses
-import gzip
 import importlib
 import json
 import os
 import pickle
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hpcprof.errors import HpcprofError
+from hpcprof.toolbox.pickles.formats import decompressed
 from hpcprof.toolbox.pickles.jar import measure_object
 from hpcprof.toolbox.pickles.tally import Progress
 
@@ -21,11 +24,17 @@ def _memory_bytes(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
 
 
-def _load(path: str, is_torch: bool, is_gzip: bool) -> object:
-    with (gzip.open if is_gzip else open)(path, "rb") as stream:
-        if is_torch:
-            torch = importlib.import_module("torch")
-            return torch.load(stream, map_location="cpu", weights_only=False)
+def _load(path: str, kind: str) -> object:
+    with open(path, "rb") as raw:
+        stream = decompressed(raw)[1]
+        if kind.startswith("torch"):
+            warnings.filterwarnings("ignore", ".*looks like a TorchScript archive")
+            return sys.modules["torch"].load(stream, map_location="cpu", weights_only=False)
+        if kind == "joblib":
+            return sys.modules["joblib"].load(stream)
+        if kind in ("npy", "npz"):
+            arrays = np.load(stream, allow_pickle=True, encoding="latin1")
+            return dict(arrays) if kind == "npz" else arrays
         # Python 2 wrote arrays' bytes as str, which only latin1 reads back.
         return pickle.load(stream, encoding="latin1")
 
@@ -34,7 +43,9 @@ def _answer(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     sys.path[:0] = request["sys_path"]
     progress("loading", 0, None)
     start = time.perf_counter()
-    for module in ["torch"] * request["is_torch"] + request["modules"]:
+    if (library := request["format"].split()[0]) in ("torch", "joblib"):
+        importlib.import_module(library)
+    for module in request["modules"]:
         with contextlib.suppress(Exception):  # loading will say so, if it matters
             importlib.import_module(module)
     import_sec = time.perf_counter() - start
@@ -43,7 +54,7 @@ def _answer(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
         Path("/proc/self/clear_refs").write_text("5")  # sets VmHWM back to VmRSS
     baseline_bytes = _memory_bytes("VmRSS")
     start = time.perf_counter()
-    obj = _load(request["path"], request["is_torch"], request["is_gzip"])
+    obj = _load(request["path"], request["format"])
     load_sec = time.perf_counter() - start
     held_bytes = max(_memory_bytes("VmRSS") - baseline_bytes, 0)
     costs = {
@@ -55,7 +66,10 @@ def _answer(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     }
     if not request["measure"]:
         return costs
-    return dataclasses.asdict(measure_object(obj, request["float32"], progress)) | costs
+    try:
+        return dataclasses.asdict(measure_object(obj, request["float32"], progress)) | costs
+    except HpcprofError as error:  # as for TorchScript, and for functions that dill saved
+        return costs | {"unpicklable": repr(error.__cause__)}
 
 
 def main() -> None:
@@ -69,8 +83,6 @@ def main() -> None:
 
     try:
         send("result", _answer(request, lambda *fields: send("progress", fields)))
-    except HpcprofError as error:
-        send("error", f"it loads, but its {error}")
     except Exception as error:
         is_missing = isinstance(error, ImportError | AttributeError)
         hint = "run this where its classes can be imported" if is_missing else "scan it instead"

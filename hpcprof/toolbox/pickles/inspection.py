@@ -12,11 +12,12 @@ from typing import Any
 
 from hpcprof.errors import HpcprofError
 from hpcprof.toolbox.pickles.files import scan_file
+from hpcprof.toolbox.pickles.formats import CANNOT_LOAD
 from hpcprof.toolbox.pickles.jar import measure_object
 from hpcprof.toolbox.pickles.result import Buffer, Inspection
 from hpcprof.toolbox.pickles.tally import Progress, Tally, no_progress
 
-_FILE_FIELDS = ("path", "format", "gzip", "protocol", "file_bytes", "trailing_bytes", "imports")
+_FILE_FIELDS = ("path", "format", "compression", "gzip", "protocol", "file_bytes", "trailing_bytes")
 
 
 def inspect_object(obj: object, *, float32: bool = False, load: bool = False) -> Inspection:
@@ -44,12 +45,18 @@ def inspect_file(
     load: bool = False,
     progress: Progress = no_progress,
 ) -> Inspection:
-    """Scan a pickle or a torch.save archive. With `load`, run its code too, in a child process."""
+    """Scan a model file. With `load`, run its code too, in a child process."""
     scanned, modules = scan_file(os.fspath(path), None if load else Tally(float32), progress)
     if not load:
         return scanned
+    if advice := CANNOT_LOAD.get(str(scanned.format)):
+        raise HpcprofError(f"{path}: --load does not take a {scanned.format} file; {advice}")
     fields = _in_child(scanned, {"modules": modules, "measure": True, "float32": float32}, progress)
-    fields |= {name: getattr(scanned, name) for name in _FILE_FIELDS}
+    if cause := fields.pop("unpicklable", None):
+        scanned = inspect_file(path, float32=float32, progress=progress)
+        note = f"the sizes are from a scan, as pickle cannot save what was loaded: {cause:.300}"
+        return dataclasses.replace(scanned, **fields, notes=(*scanned.notes, note))
+    fields |= {name: getattr(scanned, name) for name in (*_FILE_FIELDS, "imports")}
     fields["notes"] = (*scanned.notes, *fields["notes"])
     fields["largest"] = tuple(
         Buffer(**buffer | {"shape": tuple(buffer["shape"])}) for buffer in fields["largest"]
@@ -60,8 +67,7 @@ def inspect_file(
 def _in_child(scanned: Inspection, request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     request |= {
         "path": scanned.path,
-        "is_gzip": scanned.gzip,
-        "is_torch": scanned.format != "pickle",
+        "format": scanned.format,
         "sys_path": [os.getcwd(), *map(str, sys.path)],  # a model's classes are often beside it
     }
     with subprocess.Popen(

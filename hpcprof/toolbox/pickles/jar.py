@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from hpcprof.errors import HpcprofError
+from hpcprof.text import format_bytes
 from hpcprof.toolbox.pickles.result import Inspection
 from hpcprof.toolbox.pickles.tally import (
     SLICE_BYTES,
+    WIDE_DTYPES,
     Bytes,
     Layout,
     Progress,
@@ -72,8 +74,13 @@ def measure_object(obj: object, float32: bool, progress: Progress = no_progress)
 
     for buffer in jar.buffers:
         tally.add_buffer(_layout(buffer), pieces(_raw(buffer)))
-    notes = (TORCH_NOTE,) if pickler.storages else ()
-    return dataclasses.replace(tally.finish(), pickle_sec=pickle_sec, notes=notes)
+    notes = [TORCH_NOTE] if pickler.storages else []
+    if float32 and pickler.in_band_float64_bytes:
+        notes.append(
+            f"{format_bytes(pickler.in_band_float64_bytes)} of float64 is not narrowed to float32, "
+            "because pickle keeps strided arrays and subclasses of ndarray in band"
+        )
+    return dataclasses.replace(tally.finish(), pickle_sec=pickle_sec, notes=tuple(notes))
 
 
 class _Sink:
@@ -107,8 +114,12 @@ class _Pickler(pickle.Pickler):
         self._torch: Any = sys.modules.get("torch")
         self._layouts: dict[int, Layout] = {}
         self.storages: dict[int, tuple[_StorageBytes, object]] = {}
+        self.in_band_float64_bytes = 0
 
     def reducer_override(self, obj: Any) -> Any:
+        is_wide = isinstance(obj, np.ndarray) and obj.dtype.name in WIDE_DTYPES
+        if is_wide and (type(obj) is not np.ndarray or not obj.flags.forc):
+            self.in_band_float64_bytes += obj.nbytes
         torch = self._torch
         if torch is None:
             return NotImplemented

@@ -35,7 +35,7 @@ class Inspection(HasMemoryEstimate):
     pickle_sec: float | None = None
 
     path: str | None = None
-    format: str | None = None  # "pickle", "torch zip" or "torch legacy"
+    format: str | None = None  # docs/inspect.md lists them
     gzip: bool = False
     protocol: int | None = None
     file_bytes: int | None = None
@@ -49,6 +49,8 @@ class Inspection(HasMemoryEstimate):
     held_bytes: int | None = None  # over the baseline, afterwards
 
     notes: tuple[str, ...] = ()
+    compression: str | None = None  # of the whole file
+    unknown_bytes: int | None = None  # in a scan, the part of in_band_bytes that may hold arrays
 
     @property
     def total_bytes(self) -> int:

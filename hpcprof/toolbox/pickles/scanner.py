@@ -1,17 +1,20 @@
 """Walking a pickle's opcodes without importing or calling anything, or holding its data."""
 
 import io
+import math
 import pickle
 import pickletools
 from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
+import numpy as np
+
 from hpcprof.toolbox.pickles import values
-from hpcprof.toolbox.pickles.arguments import Arguments, ScanError
+from hpcprof.toolbox.pickles.arguments import LONG_BYTES, Arguments, ScanError
 from hpcprof.toolbox.pickles.memo import Memo
-from hpcprof.toolbox.pickles.tally import Layout
-from hpcprof.toolbox.pickles.values import Dtype, Import, Span, Storage, text_of
+from hpcprof.toolbox.pickles.tally import Layout, numpy_layout
+from hpcprof.toolbox.pickles.values import Dtype, Import, JoblibArray, Span, Storage, text_of
 
 UNKNOWN = "(a name computed while loading)"
 MAX_IMPORTS = 10_000
@@ -19,7 +22,7 @@ MAX_STORAGES = 500_000
 
 _OPCODES_PER_CHECK = 1 << 16
 _MAX_STACK = 200_000
-_JOBLIB_ARRAY = Import("joblib.numpy_pickle", "NumpyArrayWrapper")
+_HAS_OBJECTS = 1  # among the flags of a dtype
 
 
 class Scanner:
@@ -35,13 +38,21 @@ class Scanner:
         self.storages: dict[str, Storage] = {}
         self.protocol = 0
         self.opcodes = 0
-        self.missing_buffers = 0
+        self.missing_buffers = self.missing_objects = 0
+        self.is_joblib = False
+        self._is_in_object_array = False
+        self._known_long_bytes = self._last_array_start = 0
         self._stream, self._on_array, self._on_progress = stream, on_array, on_progress
         self._stack: list[Any] = []
         self._marked: list[list[Any]] = []  # the stacks below each open MARK
         self._memo = Memo()
         self._arguments = Arguments(stream)
         self._actions = self._make_actions()
+
+    @property
+    def unknown_bytes(self) -> int:
+        """The size of the long strings and bytes that were not found to be arrays."""
+        return self._arguments.long_bytes - self._known_long_bytes
 
     def scan(self) -> object:
         """Follow one pickle to its end, and give what is known of its value."""
@@ -99,15 +110,17 @@ class Scanner:
             "BINFLOAT": self._skip_float,
             "STRING": pushing(read.quoted),
             "UNICODE": pushing(read.line, "raw_unicode_escape"),
-            "PERSID": pushing(read.line, None),
+            "PERSID": pushing(lambda: self._storage(read.line(None))),
             "BYTEARRAY8": pushing(read.span, 8, None),
             "NEXT_BUFFER": pushing(self._miss_buffer),
             "EMPTY_TUPLE": pushing(tuple),
-            "TUPLE": pushing(lambda: values.make_tuple(self._pop_marked())),
+            "TUPLE": pushing(lambda: self._tuple(self._pop_marked())),
             "GLOBAL": pushing(self._import_lines),
             "INST": pushing(self._instance),
             "STACK_GLOBAL": pushing(self._import_from_stack),
             "REDUCE": pushing(lambda: self._call(*self._pop(2))),
+            "NEWOBJ": pushing(lambda: self._new(self._pop(2)[0])),
+            "SETITEMS": self._set_items,
             "BUILD": lambda: self._build(self._stack.pop(), self._stack[-1]),
             "BINPERSID": pushing(lambda: self._storage(self._stack.pop())),
         }
@@ -174,11 +187,8 @@ class Scanner:
     def _import(self, module: str | None, name: str | None) -> Import:
         found = Import("", UNKNOWN) if module is None or name is None else Import(module, name)
         self.imports.add(found)
-        if found == _JOBLIB_ARRAY:
-            raise ScanError(
-                "joblib.dump wrote it, with arrays between the opcodes; "
-                "pass joblib.load's result to hpcprof.inspect_object"
-            )
+        if _is_joblib_array(found) and self.protocol < 2:
+            raise ScanError("joblib wrote it with protocol 0 or 1; save it with a later one")
         if len(self.imports) > MAX_IMPORTS:
             raise ScanError(f"it imports more than {MAX_IMPORTS:,} names")
         return found
@@ -197,8 +207,55 @@ class Scanner:
     def _storage(self, reference: object) -> Storage | None:
         if len(self.storages) > MAX_STORAGES:
             raise ScanError(f"it has more than {MAX_STORAGES:,} storages")
+        match reference:
+            case (Span(text="module"), _, _, Span(length=length)):  # source code, in legacy torch
+                self._known_long_bytes += length if length >= LONG_BYTES else 0
+                return None
         found = values.parse_storage(reference)
+        self.missing_objects += not found
         return self.storages.setdefault(*found) if found else None
+
+    def _tuple(self, items: list[Any]) -> object:
+        self._found(values.arrays_in_state(items))
+        return values.make_tuple(items)
+
+    def _found(self, arrays: list[tuple[Span, Layout]], header_bytes: int = 0) -> None:
+        """Report arrays that lie in strings or bytes, each after a header of that length."""
+        for data, layout in arrays:
+            if data.start > self._last_array_start:  # arrays that share their bytes count once
+                self._last_array_start = data.start
+                self._known_long_bytes += data.length if data.length >= LONG_BYTES else 0
+                start, length = data.start + header_bytes, data.length - header_bytes
+                self._on_array(Span(start, length, data.codec), layout)
+
+    def _new(self, cls: object) -> JoblibArray | None:
+        return JoblibArray() if _is_joblib_array(cls) else None
+
+    def _set_items(self) -> None:
+        items = self._pop_marked()
+        if len(self._stack) > 1 and isinstance(self._stack[-2], JoblibArray):
+            self._stack[-2].describe(items[1::2])
+
+    def _joblib_array(self, array: JoblibArray) -> None:
+        if array.dtype is None or array.shape is None or self._is_in_object_array:
+            raise ScanError(
+                "a joblib array's dtype or shape is not understood; "
+                "pass joblib.load's result to hpcprof.inspect_object"
+            )
+        self.is_joblib = True
+        if array.dtype.has_objects:  # it follows as a pickle of its own
+            outer = self._stack, self._marked, self._memo, self.protocol
+            self._is_in_object_array = True
+            self.scan()
+            self._is_in_object_array = False
+            self._stack, self._marked, self._memo, self.protocol = outer
+            return
+        if array.is_padded:
+            self._arguments.exactly(self._arguments.integer(1))
+        layout = numpy_layout(array.dtype.dtype, array.shape)
+        data = Span(self._stream.tell(), math.prod(array.shape) * layout.itemsize)
+        self._arguments.skip(data.length)
+        self._on_array(data, layout)
 
     def _call(self, function: object, arguments: object) -> object:
         if not isinstance(function, Import):
@@ -207,8 +264,11 @@ class Scanner:
             case "numpy", "dtype", (code, *_):
                 return values.parse_dtype(code)
             case "numpy", "_frombuffer", (Span() as data, dtype, shape, *_):
-                if layout := values.array_layout(dtype, shape):
-                    self._on_array(data, layout)
+                self._found(values.array_in(data, dtype, shape))
+            case "numpy", "_convert_to_stringdtype_kwargs", _:
+                return Dtype(np.dtype(object))  # its strings are pickled one by one
+            case ("dill", "_import_module", (module, *_)) | ("cloudpickle", "subimport", (module,)):
+                self._import(text_of(module), "")
             case "_codecs", "encode", (Span() as text, _):  # bytes, before protocol 3
                 return text
             case "torch", "_load_from_bytes", (Span() as data,):
@@ -221,11 +281,13 @@ class Scanner:
 
     def _build(self, state: object, target: object) -> None:
         match target, state:
-            case Dtype() as dtype, (_, Span(text=">"), *_):
-                dtype.dtype = dtype.dtype.newbyteorder(">")
-            case _, (_, shape, Dtype() as dtype, _, Span() as data, *_):  # an ndarray's state
-                if layout := values.array_layout(dtype, shape):
-                    self._on_array(data, layout)
+            case Dtype() as dtype, (_, order, *rest):
+                if text_of(order) == ">":
+                    dtype.dtype = dtype.dtype.newbyteorder(">")
+                if len(rest) > 5 and type(rest[5]) is int:
+                    dtype.has_objects = bool(rest[5] & _HAS_OBJECTS)
+            case JoblibArray() as array, _:
+                self._joblib_array(array)
 
     def _nested_storage(self, data: Span) -> None:
         """Plain pickle holds each storage as the bytes of a whole torch.save."""
@@ -244,4 +306,11 @@ class Scanner:
             self._import(*name)
         header = head[: stream.tell() + 8]  # with the count of elements
         skip = len(header.decode("latin1").encode(data.codec or "latin1"))
-        self._on_array(Span(data.start + skip, data.length - skip, data.codec, b""), storage.layout)
+        self._found([(data, storage.layout)], skip)
+
+
+def _is_joblib_array(value: object) -> bool:
+    # scikit-learn once had its own copy, in sklearn.externals.joblib.
+    return isinstance(value, Import) and ".".join(value).endswith(
+        "joblib.numpy_pickle.NumpyArrayWrapper"
+    )

@@ -11,6 +11,7 @@ from hpcprof.toolbox.pickles.result import Buffer, Inspection
 
 SLICE_BYTES = 16 << 20  # blosc takes under 2 GiB at once, and works in far smaller blocks
 MAX_LISTED = 100
+WIDE_DTYPES = ("float64", "complex128")  # what --float32 narrows
 
 Bytes = bytes | bytearray | memoryview
 Progress = Callable[[str, int, int | None], None]  # a stage, bytes done, and bytes in all
@@ -63,7 +64,7 @@ class Tally:
 
     def add_buffer(self, layout: Layout, pieces: Iterable[Bytes]) -> None:
         size_bytes = compressed_bytes = 0
-        narrows = self._float32 and layout.dtype in ("float64", "complex128")
+        narrows = self._float32 and layout.dtype in WIDE_DTYPES
         for data in _slices(pieces, layout.itemsize):
             compressed = compressed_size(data, layout.itemsize)
             size_bytes += len(data)

@@ -38,7 +38,9 @@ class Span:
 
     __slots__ = ("codec", "head", "length", "start")
 
-    def __init__(self, start: int, length: int, codec: str | None, head: bytes) -> None:
+    def __init__(
+        self, start: int, length: int, codec: str | None = None, head: bytes = b""
+    ) -> None:
         self.start, self.length = start, length
         self.codec = codec  # None for bytes
         self.head = head  # all of a short one; of a long one nothing, or torch.save's header
@@ -58,24 +60,45 @@ class Import(NamedTuple):
 
 
 class Dtype:
-    """A numpy dtype, whose byte order arrives later, with its state."""
+    """A numpy dtype, whose byte order and flags arrive later, with its state."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
+        self.has_objects = dtype.hasobject
+
+
+class JoblibArray:
+    """joblib's description of an array, whose bytes follow it between the opcodes."""
+
+    def __init__(self) -> None:
+        self.dtype: Dtype | None = None
+        self.shape: tuple[int, ...] | None = None
+        self.is_padded = False
+
+    def describe(self, attributes: list[Any]) -> None:
+        """Attributes are told by type, because the memo may have forgotten their names."""
+        for value in attributes:
+            if isinstance(value, Dtype):
+                self.dtype = value
+            elif is_shape(value):
+                self.shape = value
+            elif type(value) is int:  # the alignment, since joblib 1.2
+                self.is_padded = True
 
 
 class Storage:
     """A PyTorch storage, whose bytes lie outside the pickle."""
 
     def __init__(self, dtype: str, count: int) -> None:
-        self.layout = Layout(dtype, _torch_itemsize(dtype), (count,))
+        self.layout = torch_layout(dtype, (count,))
         self.size_bytes = count * self.layout.itemsize
 
     def adopt(self, shape: tuple[int, ...], dtype: object) -> None:
         """Take on the shape of a tensor, if that covers the whole of it."""
         name = dtype.name if isinstance(dtype, Import) else self.layout.dtype
-        if math.prod(shape) * _torch_itemsize(name) == self.size_bytes:
-            self.layout = Layout(name, _torch_itemsize(name), shape)
+        layout = torch_layout(name, shape)
+        if math.prod(shape) * layout.itemsize == self.size_bytes:
+            self.layout = layout
 
 
 def text_of(value: object) -> str | None:
@@ -83,18 +106,22 @@ def text_of(value: object) -> str | None:
 
 
 def is_shape(value: object) -> TypeGuard[tuple[int, ...]]:
-    return type(value) is tuple and all(type(n) is int and n >= 0 for n in value)
+    if type(value) is not tuple or len(value) > 64:  # numpy's limit
+        return False
+    return all(type(n) is int and n >= 0 for n in value)
 
 
 def make_tuple(items: list[Any]) -> tuple[Any, ...] | None:
     """Only shapes and argument lists are kept, so that nesting cannot hold on to memory."""
     if len(items) > 8:
-        return tuple(items) if len(items) <= 64 and is_shape(tuple(items)) else None
+        return tuple(items) if is_shape(tuple(items)) else None
     return tuple([None if type(i) is tuple and not is_shape(i) else i for i in items])
 
 
 def parse_dtype(code: object) -> Dtype | None:
     text = text_of(code) or ""
+    if text in ("O4", "O8"):
+        return Dtype(np.dtype(object))
     try:
         return Dtype(np.dtype(text)) if re.fullmatch(r"[biufcmMSUV]\d{1,9}", text) else None
     except (TypeError, ValueError):
@@ -102,20 +129,42 @@ def parse_dtype(code: object) -> Dtype | None:
 
 
 def parse_storage(reference: object) -> tuple[str, Storage] | None:
-    """The key and the storage in one of torch.save's persistent ids."""
+    """The key and the storage in a persistent id of torch.save or torch.package."""
     match reference:
-        case (Span(), Import(name=kind), Span(text=str(key)), _, int(count), *_) if count >= 0:
-            if dtype := _STORAGE_DTYPES.get(kind.removesuffix("Storage")):
-                return key, Storage(dtype, count)
+        case (_, Import(name=kind), Span(text=str(key)) | int(key), _, int(count), *_):
+            if count >= 0 and (dtype := _STORAGE_DTYPES.get(kind.removesuffix("Storage"))):
+                return str(key), Storage(dtype, count)
     return None
 
 
-def array_layout(dtype: object, shape: object) -> Layout | None:
-    if isinstance(dtype, Dtype) and is_shape(shape):
-        return numpy_layout(dtype.dtype, shape)
-    return None
+def arrays_in_state(state: object) -> list[tuple[Span, Layout]]:
+    """The data in an ndarray's state, and a masked array's mask.
+
+    The state is known by its form, because dill, JAX and others pass it to functions of their own.
+    """
+    match state:
+        case (1, shape, Dtype() as dtype, _, Span() as data, *rest) if is_shape(shape):
+            arrays = array_in(data, dtype, shape)
+            if rest and isinstance(rest[0], Span):
+                arrays += array_in(rest[0], Dtype(np.dtype(bool)), shape)
+            return arrays
+    return []
 
 
-def _torch_itemsize(dtype: str) -> int:
+def array_in(data: Span, dtype: object, shape: object) -> list[tuple[Span, Layout]]:
+    """The array that these describe, if they describe one."""
+    if not isinstance(dtype, Dtype) or not is_shape(shape):
+        return []
+    # Bytes that are written as text take more room than the array.
+    size_bytes = math.prod(shape) * dtype.dtype.itemsize
+    fits = data.length >= size_bytes if data.codec else data.length == size_bytes
+    return [(data, numpy_layout(dtype.dtype, shape))] if fits else []
+
+
+def torch_layout(dtype: str, shape: tuple[int, ...]) -> Layout:
+    return Layout(dtype, max(bits_of(dtype) // 8, 1), shape)
+
+
+def bits_of(dtype: str) -> int:
     bits = re.search(r"\d{1,3}", dtype)
-    return max(int(bits[0]) // 8, 1) if bits else 1
+    return int(bits[0]) if bits else 8

@@ -3,6 +3,7 @@
 import textwrap
 
 from hpcprof.text import format_bytes, format_seconds, printable
+from hpcprof.toolbox.pickles.formats import CANNOT_LOAD
 from hpcprof.toolbox.pickles.result import Inspection
 from hpcprof.toolbox.pickles.tally import MAX_LISTED
 from hpcprof.views.aligned import WIDTH, align, column_widths
@@ -15,14 +16,16 @@ def render(result: Inspection, verbose: bool = False) -> str:
     # Imports are never cut short: they are what a reader decides on before --load.
     imports = ["Imports on loading" if result.imports else "It imports nothing."]
     imports += [f"  {printable(name)}" for name in result.imports]
-    notes = [line for note in result.notes for line in textwrap.wrap(f"Note: {note}.", WIDTH)]
+    notes = [textwrap.fill(f"Note: {printable(note)}.", WIDTH) for note in result.notes]
     blocks = [_title(result), _sizes(result), _costs(result), _buffers(result, verbose)]
     return "\n\n".join("\n".join(block) for block in [*blocks, imports, notes] if block)
 
 
 def _title(result: Inspection) -> list[str]:
-    facts = [("gzip-compressed " if result.gzip else "") + str(result.format)]
-    facts.append(f"protocol {result.protocol or '0 or 1'}")
+    packing = f"{result.compression}-compressed " if result.compression else ""
+    facts = [f"{packing}{result.format}"]
+    if result.protocol or result.format == "pickle":
+        facts.append(f"protocol {result.protocol or '0 or 1'}")
     facts.append(format_bytes(result.file_bytes or 0))
     return [f"{printable(result.path or '')}: {', '.join(facts)}"]
 
@@ -42,20 +45,28 @@ def _sizes(result: Inspection) -> list[str]:
     if result.float32_bytes is not None and result.float32_compressed_bytes is not None:
         parts.append(("total as float32", result.float32_bytes, result.float32_compressed_bytes))
     rows = [[name, *_size_cells(size, compressed)] for name, size, compressed in parts]
+    if result.unknown_bytes:
+        found = [f"{result.n_buffers:,} {noun} found", *rows[0][1:]]
+        rows[0] = found if result.n_buffers else ["arrays", "not observed", "-", "-"]
+        rows.insert(2, ["  of it, not understood", format_bytes(result.unknown_bytes), "-", "-"])
     return _table([["In the file" if is_scan else "As protocol 5", *_SIZE_COLUMNS], *rows], left=1)
 
 
 def _costs(result: Inspection) -> list[str]:
     if result.load_sec is None:
-        return ["Load time and memory: not observed. --load measures them, and runs its code."]
+        advice = "--load measures them, and runs its code."
+        if result.format in CANNOT_LOAD:
+            advice = "--load does not take this format."
+        return [f"Load time and memory: not observed. {advice}"]
     baseline = f"over a baseline of {format_bytes(result.baseline_bytes or 0)}"
     imports = f"after {format_seconds(result.import_sec or 0)} of imports"
     rows = [
         ("load time", format_seconds(result.load_sec), imports),
         ("peak memory", format_bytes(result.peak_bytes or 0), baseline),
         ("held afterwards", format_bytes(result.held_bytes or 0), ""),
-        ("pickling time", format_seconds(result.pickle_sec or 0), "with protocol 5"),
     ]
+    if result.pickle_sec is not None:
+        rows.append(("pickling time", format_seconds(result.pickle_sec), "with protocol 5"))
     return ["Costs", *(f"  {name:<16}{figure:>10}  {rest}".rstrip() for name, figure, rest in rows)]
 
 
