@@ -17,6 +17,7 @@ collectors:
   regions: true
   mpi: true
   stacks: true
+  threads: true
   gpu: true
   cprofile: false
 

@@ -289,3 +289,14 @@ class Gpu(NamedTuple):
     peak_bytes: int = -1
     total_bytes: int = -1
     energy_joules: float = NAN
+
+
+@table("threads", 25)
+class Thread(NamedTuple):
+    """A thread of any process of the rank, as of the last look at it. Pid 0: all past the limit."""
+
+    pid: int
+    tid: int
+    name: str
+    cpu_sec: float
+    queued_sec: float  # ready to run, but with no core

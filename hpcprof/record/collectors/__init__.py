@@ -22,6 +22,7 @@ COLLECTORS = (
     Listed("scalars.ScalarCollector"),
     Listed("tasks.TaskCollector"),
     Listed("stacks.StackCollector", "stacks"),
+    Listed("threads.ThreadCollector", "threads"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),
