@@ -13,7 +13,12 @@ WORKERS ?= 4
 # `make test MARKS=` runs the slow tests too.
 MARKS ?= not slow
 
-.PHONY: demo test lint bench soak clean
+SANITIZED := tests/native tests/measure/runtime tests/measure/api/test_monitor.py \
+	tests/record/collectors/test_regions.py tests/record/collectors/test_phases.py
+# A sanitized sampler costs more, so it takes fewer samples than these two tests count on.
+NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
+
+.PHONY: demo test sanitize lint bench soak clean
 
 demo: $(VENV)/.has-mpich
 	rm -rf results/demo
@@ -24,6 +29,10 @@ demo: $(VENV)/.has-mpich
 
 test: $(VENV)/.has-mpich $(VENV)/.has-test
 	pytest -n $(WORKERS) --dist loadfile -m "$(MARKS)" $(PYTEST_ARGS)
+
+sanitize: $(VENV)/.has-mpich $(VENV)/.has-test
+	tests/sanitize.sh $(VENV) -n 2 -m "not slow" -k "not ($(NEED_MANY_SAMPLES))" \
+		$(SANITIZED) $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-lint
 	ruff check .

@@ -1,4 +1,4 @@
-"""The reading side of native/ledger.h: one process's counters, mapped by its recorder."""
+"""The reading side of native/core/ledger.h: one process's counters, mapped by its recorder."""
 
 import mmap
 import struct

@@ -1,4 +1,4 @@
-"""The reading side of native/probe_ledger.h: one process's MPI counters.
+"""The reading side of native/mpi/layout.h: one process's MPI counters.
 
 Times are in the ledger's own units. The program writes while this reads, and may have scribbled
 on the ledger, so counts are bounded and every index is checked.

@@ -1,4 +1,4 @@
-"""The reading side of native/timer.h: one process's call paths, open entries and phases.
+"""The reading side of native/regions/layout.h: one process's call paths, open entries and phases.
 
 The program writes while this reads. Totals are read before what is open, and the program frees an
 open row before it adds to a total, so a time can be missed for one tick but never counted twice.

@@ -1,4 +1,4 @@
-"""Sampling the Python stack of the thread that runs the program. native/stacks.c does the work."""
+"""Sampling the Python stack of the thread that runs the program. native/stacks/ does the work."""
 
 import os
 import sys

@@ -32,15 +32,21 @@ const size_t n_calls = N_CALLS;
 struct route routes[N_CALLS][N_FORMS];
 
 /* The commonest calls get their own copy of the counting, which then asks nothing of the route. */
+#ifdef __SANITIZE_ADDRESS__
+#define IS_INLINED(kind) 0 /* the copies would take a minute to compile */
+#else
 #define IS_INLINED(kind) (!__builtin_strcmp(#kind, "common"))
-#define on_common count_call
+#endif
+#define on_common on_call
 
 #define WRAPPER(name, form, arity, kind, volume, roles)                                            \
     static int probe_##name##_##form(LIST_##arity(PARAMETER))                                      \
     {                                                                                              \
         const word args[arity <= 6 ? 6 : 13] = {LIST_##arity(ARGUMENT)};                           \
+        if (!IS_INLINED(kind))                                                                     \
+            return on_##kind(&routes[CALL_##name][form], args, CALLER);                            \
         const struct route known = route_of(CALL_##name, form, volume, roles);                     \
-        return on_##kind(IS_INLINED(kind) ? &known : known.stored, args, CALLER);                  \
+        return count_call(&known, args, CALLER);                                                   \
     }
 #define CALL(name, arity, kind, volume, roles)                                                     \
     _Static_assert(sizeof roles == arity + 1, #name " needs a role for each argument");            \

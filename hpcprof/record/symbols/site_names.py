@@ -85,7 +85,9 @@ class SiteNames:
             stack.callback(os.close, helpers_end)
             try:
                 command = [sys.executable, "-I", "-S", HELPER]
-                self._pid = spawn_helper(command, os.environ, question.fileno(), helpers_end)
+                # A preloaded sanitizer would not fit in the memory that addr2line is allowed.
+                env = {**os.environ, "LD_PRELOAD": ""}
+                self._pid = spawn_helper(command, env, question.fileno(), helpers_end)
             except OSError:
                 os.close(answers)
                 raise
