@@ -73,11 +73,62 @@ def test_a_slow_rank_is_blamed_and_not_those_who_wait(base, tmp_path, capsys):
 def test_a_slower_network_is_on_top(base, tmp_path, capsys):
     slower = bulk_synchronous(tmp_path / "b", transfer=4.0, solve=5.0, load=2.5)
     _, out, _ = compare(capsys, base, slower)
-    assert "The largest change is MPI_Allreduce, +3.00 s." in " ".join(out.split())
+    assert "(+2.50 s). The main increase is in MPI_Allreduce, +3.00 s." in " ".join(out.split())
     assert out.index("train/solve") < out.index("train/load")
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        # Less work, better spread, but a slower network: the work must not get the blame.
+        (
+            {"solve": 5.8, "transfer": 6.0},
+            "(+1.80 s). The main increase is in MPI_Allreduce",
+        ),
+        ({"solve": 2.0, "load": 5.5, "slow": {"load": 3.0}}, "The main saving is in train/solve"),
+        ({"solve": 2.0, "load": 5.5, "tiny": 3.0, "slow": {"load": 3.0}}, "in train/load, +3.50 s"),
+    ],
+)
+def test_the_headline_names_a_part_that_changed_the_same_way(tmp_path, capsys, change, result):
+    a = bulk_synchronous(tmp_path / "a", slow={"load": 3.0})
+    b = bulk_synchronous(tmp_path / "b", **change)
+    assert result in compare(capsys, a, b, "--json")[1]["result"]
+
+
+def test_many_small_changes_have_no_one_cause(tmp_path, capsys):
+    a, b = (
+        bulk_synchronous(tmp_path / str(sec), **{f"part{i}": sec for i in range(8)})
+        for sec in (1.0, 2.0)
+    )
+    assert compare(capsys, a, b, "--json")[1]["result"].endswith("No single part explains that.")
+
+
+def test_partial_runs_get_no_verdict_on_speed(base, tmp_path, capsys):
+    killed = {"ended": 1, "exit_signal": 9}
+    a = bulk_synchronous(tmp_path / "a", end=killed)
+    b = bulk_synchronous(tmp_path / "b", 8, solve=1.0, end=killed)
+    nothing = "The elapsed times say nothing about speed, because"
+    assert compare(capsys, a, b, "--json")[1]["result"] == f"{nothing} both runs are partial."
+    assert compare(capsys, a, base, "--json")[1]["result"] == f"{nothing} A is partial."
+
+
+@pytest.mark.parametrize("crowded", ["A", "B"])
+def test_a_run_that_had_less_of_its_cores_says_so(tmp_path, capsys, crowded):
+    def run(name):
+        queued = 8.0 if name == crowded else 0.1
+        end = {"ended": 1, "exit_status": 0, "cpu_sec": 8.0, "runnable_sec": queued}
+        return bulk_synchronous(tmp_path / name, solve=12.0 if name == crowded else 6.0, end=end)
+
+    a, b = run("A"), run("B")
+    said = f"{crowded} had less of its cores: a rank was queued for a core up to 50% of the time"
+    status, out, _ = compare(capsys, a, b, "--fail-above", "5%")
+    assert status == (crowded == "B")
+    assert all(said in " ".join(part.split()) for part in out.split("\nCheck\n"))
+    (note,) = compare(capsys, a, b, "--fail-above", "5%", "--json")[1]["check"]["notes"]
+    assert note.startswith(said)
+
+
 def test_a_planted_slowdown_in_a_real_job(tmp_path, capsys):
     for name, extra_sec in (("a", 0), ("b", 0.8)):
         command = ["hpcprof", "run", "-o", tmp_path / name, program("watched.py")]

@@ -8,11 +8,14 @@ from typing import NamedTuple
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.self_time import own_time
 from hpcprof.errors import HpcprofError
+from hpcprof.text import parse_ranges
 
 # Starting a job varies by this much from one try to the next, so it never fails a check.
 NOISE_SEC = 0.1
 NOISE_BYTES = 16 * 2**20
 MINOR_SHARE = 0.01  # of the elapsed time
+EXPLAINING_SHARE = 0.2  # of the change in elapsed time; a smaller part does not explain it
+QUEUED_SHARE = 0.05  # of a rank's time; a smaller difference in time without a core is not told
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,12 @@ class Comparison:
     overall: list[Change]  # the elapsed time, then the largest relative change first
     parts: list[Change]  # only those that changed, the largest effect first
     notes: list[str]
+    core_notes: list[str]  # those of the notes that say that one run had less of its cores
+
+    @property
+    def partial_runs(self) -> list[str]:
+        """Of "A" and "B", those that did not complete on all of their ranks."""
+        return [name for name, run in (("A", self.a), ("B", self.b)) if _is_partial(run)]
 
 
 class _Part(NamedTuple):
@@ -59,13 +68,25 @@ def compare(a: RunAnalysis, b: RunAnalysis) -> Comparison:
     time, *rest = _overall(a, b)
     rest.sort(key=lambda change: -abs(change.relative or 0.0))
     notes = [note for name, run in (("A", a), ("B", b)) for note in _caveats(name, run)]
-    return Comparison(a, b, [time, *rest], _parts(a, b, notes), notes)
+    parts = _parts(a, b, notes)
+    core_notes = [*_fewer_cores("A", a, "B", b), *_fewer_cores("B", b, "A", a)]
+    return Comparison(a, b, [time, *rest], parts, notes + core_notes, core_notes)
+
+
+def explanation(comparison: Comparison) -> Change | None:
+    """The part that best explains the change in elapsed time. It changed in the same direction."""
+    total_sec = comparison.overall[0].difference
+    same_way = [part for part in comparison.parts if part.difference * total_sec > 0]
+    imbalance_sec = _imbalance_sec(comparison.b) - _imbalance_sec(comparison.a)
+    large = (p for p in same_way if abs(p.difference) >= EXPLAINING_SHARE * abs(total_sec))
+    ordered = sorted(large, key=lambda part: -abs(part.difference))
+    return next(iter(_cause_first(ordered, imbalance_sec)), None)
 
 
 def failures(comparison: Comparison, limit: float) -> list[Change | str]:
     """What makes B worse than A by more than the share `limit`."""
     a, b = comparison.a, comparison.b
-    if a.state != "complete" or a.partial:
+    if _is_partial(a):
         raise HpcprofError(f"{a.directory}: {_condition(a)}; check against a complete run")
     if b.state == "running":
         raise HpcprofError(f"{b.directory}: it is still running; check it when it has ended")
@@ -73,13 +94,13 @@ def failures(comparison: Comparison, limit: float) -> list[Change | str]:
         change for change in comparison.overall + comparison.parts if change.regression > limit
     ]
     # A run that dies early would otherwise pass as fast.
-    return [f"B: {_condition(b)}", *found] if b.state != "complete" or b.partial else found
+    return [f"B: {_condition(b)}", *found] if _is_partial(b) else found
 
 
 def speedup(comparison: Comparison) -> tuple[float, str] | None:
     """B over A, and its basis. A rate is preferred, as it holds under weak scaling too."""
     a, b = comparison.a, comparison.b
-    if a.partial or b.partial:
+    if a.partial or b.partial or len(comparison.partial_runs) == 2:
         return None
     shared = a.rates.merge(b.rates, on="phase")
     shared = shared[(shared["sustained_rate_x"] > 0) & (shared["sustained_rate_y"] > 0)]
@@ -91,6 +112,36 @@ def speedup(comparison: Comparison) -> tuple[float, str] | None:
     return None
 
 
+def _is_partial(run: RunAnalysis) -> bool:
+    return run.state != "complete" or run.partial
+
+
+def _fewer_cores(name: str, run: RunAnalysis, other_name: str, other: RunAnalysis) -> Iterator[str]:
+    queued, others_queued = _queued_share(run), _queued_share(other)
+    more = queued - others_queued
+    if more >= QUEUED_SHARE and more * (run.elapsed_sec or 0.0) > NOISE_SEC:
+        yield (
+            f"{name} had less of its cores: a rank was queued for a core up to {queued:.0%} of the "
+            f"time, against {others_queued:.0%} in {other_name}. Other programs, or too many "
+            "threads, can cause that"
+        )
+    cpus, others_cpus = _n_cpus(run), _n_cpus(other)
+    if run.n_ranks == other.n_ranks and not run.partial and 0 < cpus < others_cpus:
+        yield f"{name} was allowed fewer CPUs: {cpus}, against {others_cpus} in {other_name}"
+
+
+def _queued_share(run: RunAnalysis) -> float:
+    """The largest share of a rank's time in which it was ready to run, but had no core."""
+    ranks = run.ranks
+    wanted_sec = (ranks["cpu_sec"] + ranks["runnable_sec"]).clip(lower=ranks["elapsed_sec"])
+    return float((ranks["runnable_sec"] / wanted_sec).max())
+
+
+def _n_cpus(run: RunAnalysis) -> int:
+    allowed = set(zip(run.ranks["host"], run.ranks["cpus"], strict=True))
+    return len({(host, cpu) for host, cpus in allowed for cpu in parse_ranges(cpus)})
+
+
 def _condition(run: RunAnalysis) -> str:
     if run.state == "complete":
         return f"{len(run.missing_ranks)} of its {run.n_ranks} ranks never reported"
@@ -99,7 +150,7 @@ def _condition(run: RunAnalysis) -> str:
 
 
 def _caveats(name: str, run: RunAnalysis) -> Iterator[str]:
-    if run.state != "complete" or run.partial:
+    if _is_partial(run):
         yield f"{name} is partial: {_condition(run)}"
 
 
@@ -159,7 +210,7 @@ def _parts(a: RunAnalysis, b: RunAnalysis, notes: list[str]) -> list[Change]:
     changes = [_part(key, before, after, a.elapsed_sec or 0.0) for key in before | after]
     changes = [c for c in changes if c.difference or c.counts_a != c.counts_b]
     changes.sort(key=lambda change: (-abs(change.difference), change.kind, change.name))
-    return _cause_first(changes, abs(_imbalance_sec(b) - _imbalance_sec(a)))
+    return _cause_first(changes, _imbalance_sec(b) - _imbalance_sec(a))
 
 
 def _part(
@@ -229,9 +280,15 @@ def _imbalance_sec(run: RunAnalysis) -> float:
     return run.efficiency.max_work_sec - run.efficiency.mean_work_sec if run.efficiency else 0.0
 
 
-def _cause_first(changes: list[Change], explained_sec: float) -> list[Change]:
-    """A slow rank adds as much to the others' waiting as to its own work. Blame the work."""
-    work = next((change for change in changes if change.kind in ("region", "other")), None)
-    if work is None or abs(work.difference) < abs(changes[0].difference) - explained_sec:
+def _cause_first(changes: list[Change], imbalance_sec: float) -> list[Change]:
+    """A slow rank adds as much to the others' waiting as to its own work. Blame the work.
+
+    `changes` come the largest first, and `imbalance_sec` is the change in waiting for that rank.
+    """
+    is_work = (change for change in changes if change.kind in ("region", "other"))
+    work = next((c for c in is_work if c.difference * changes[0].difference > 0), None)
+    if work is None or imbalance_sec * work.difference <= 0:
+        return changes
+    if abs(work.difference) < abs(changes[0].difference) - abs(imbalance_sec):
         return changes
     return [work, *(change for change in changes if change is not work)]

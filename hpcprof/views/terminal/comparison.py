@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from hpcprof.analysis.across_runs.compare import Change, Comparison, speedup
+from hpcprof.analysis.across_runs.compare import Change, Comparison, explanation, speedup
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import format_bytes, format_seconds
 from hpcprof.views.aligned import UNOBSERVED, shorten
@@ -32,12 +32,14 @@ def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change
         return [asdict(c) | {"relative": c.relative, "failed": c in failed} for c in changes]
 
     check = {"limit": limit, "passed": not failed, "failures": list(map(_failure, failed))}
+    check["notes"] = comparison.core_notes
     document = {
         "a": run(comparison.a),
         "b": run(comparison.b),
         "overall": rows(comparison.overall),
         "parts": rows(comparison.parts),
         "notes": comparison.notes,
+        "result": _result(comparison),
         "check": None if limit is None else check,
     }
     return json.dumps(document, indent=2) + "\n"
@@ -54,7 +56,7 @@ def sections(
         for label, run in (("A", a), ("B", b))
     ]
     blocks += [Fact("Note", text, "warning") for text in comparison.notes]
-    blocks.append(Fact("Result", " ".join(_summary(comparison, shown)), "strong"))
+    blocks.append(Fact("Result", _result(comparison), "strong"))
     found = [Section("Runs", blocks)]
     if shown:
         found.append(_parts(shown, len(comparison.parts) - len(shown)))
@@ -63,7 +65,9 @@ def sections(
     if limit is not None:
         verdict = "FAILED: worse" if failed else "Passed: nothing is worse"
         blocks = [Text(f"{verdict} by more than {100 * limit:g}%.", "bad" if failed else "good")]
-        found.append(Section("Check", blocks + [Item(_failure(f)) for f in failed]))
+        blocks += [Item(_failure(failure)) for failure in failed]
+        blocks += [Fact("Note", text, "warning") for text in comparison.core_notes]
+        found.append(Section("Check", blocks))
     return found
 
 
@@ -86,26 +90,34 @@ def _parts(shown: list[Change], n_hidden: int) -> Section:
     )
 
 
-def _summary(comparison: Comparison, shown: list[Change]) -> list[str]:
-    if not comparison.parts and all(change.a == change.b for change in comparison.overall):
-        return ["No change."]
-    elapsed = comparison.overall[0]
-    relative = elapsed.relative or 0.0
-    how = "longer" if relative > 0 else "less time"
-    sentences = [
-        f"B took {abs(relative):.1%} {how}." if abs(relative) >= 5e-4 else "B took as long."
-    ]
-    if shown:
-        name = shorten(shown[0].name, 60)
-        sentences[0] += f" The largest change is {name}, {_signed(shown[0].difference)}."
+def _result(comparison: Comparison) -> str:
+    is_same = not comparison.parts and all(change.a == change.b for change in comparison.overall)
+    if is_same and not comparison.partial_runs:
+        return "No change."
+    words = _speed(comparison)
     growth = comparison.b.n_ranks / comparison.a.n_ranks
     if growth != 1 and (found := speedup(comparison)):
         factor, basis = found
-        sentences.append(
-            f"On {growth:.3g} times the ranks, the speed-up by {basis} is {factor:.2f}, "
-            f"a scaling efficiency of {factor / growth:.0%}."
+        words += f" On {growth:.3g} times the ranks, the speed-up by {basis} is {factor:.2f},"
+        words += f" a scaling efficiency of {factor / growth:.0%}."
+    return words
+
+
+def _speed(comparison: Comparison) -> str:
+    if partial := comparison.partial_runs:
+        who = f"{partial[0]} is" if len(partial) == 1 else "both runs are"
+        return f"The elapsed times say nothing about speed, because {who} partial."
+    elapsed = comparison.overall[0]
+    if abs(relative := elapsed.relative or 0.0) < 5e-4:
+        return "B took as long."
+    words = f"B took {abs(relative):.1%} {'longer' if relative > 0 else 'less time'}"
+    words += f" ({_signed(elapsed.difference)})."
+    if part := explanation(comparison):
+        what = "increase" if relative > 0 else "saving"
+        return (
+            f"{words} The main {what} is in {shorten(part.name, 60)}, {_signed(part.difference)}."
         )
-    return sentences
+    return f"{words} No single part explains that." if comparison.parts else words
 
 
 def _part_row(change: Change) -> list[str]:
