@@ -1,6 +1,7 @@
 """Figures as a report words them. One that was not observed says so."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from hpcprof.text import format_bytes, format_seconds
 
 NOT_OBSERVED = "not observed"
+SOME_RANKS = "[n] on n ranks only"
 
 
 def seconds(value: float | None) -> str:
@@ -60,6 +62,11 @@ def number(value: float) -> str:
 
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def on_some_ranks(names: Iterable[str], n_ranks: Iterable[int], n_all: int) -> list[str]:
+    """Names, marked where their row's figures cover only some ranks. SOME_RANKS explains it."""
+    return [f"{name} [{n}]" if n < n_all else name for name, n in zip(names, n_ranks, strict=True)]
 
 
 def sentence(text: str) -> str:

@@ -82,6 +82,7 @@ class Column:
     unit: Callable[[Any], str] | None = None  # words a figure; None for names, which come first
     detail: Detail = GLANCE  # views with less room leave the column out
     marks: str = ""  # the frame's column of marks that follow the figures, such as "*"
+    may_stand_alone: bool = False  # a first column that gets its own line, where it would be cut
 
     def texts(self, frame: pd.DataFrame, detail: Detail) -> list[str]:
         unit = whole if self.unit is count and detail >= FULL else self.unit or str

@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
+import hpcprof
 from hpcprof.commands import main
 from hpcprof.store import schema as s
+from hpcprof.views import page
 from tests.support.full_run import JOB, SEC, full_run, region
 from tests.support.simulated import SimulatedRun
 
@@ -62,7 +64,7 @@ def test_the_details(report, directory):
     text = report(directory)
     assert section(text, "MPI")[2] == "MPI_Send 160 1.00 s 1.00 s 1.00 s 0 1.25 KiB"
     assert "MPI_Init 500 ms" in section(text, "MPI")[3]
-    assert section(text, "MPI call sites")[2] == "halo (a.c:21) MPI_Send 120 750 ms"
+    assert section(text, "MPI call sites")[2] == "halo (a.c:21) MPI_Send 120 750 ms 750 ms 750 ms 0"
     assert "load (train.py:11) 28% 2.50 s 0 s 2.50 s" in section(text, "Hot spots")
     assert section(text, "cProfile")[1] == "train.py:9(load) 16 3.50 s 3.50 s"
     assert section(text, "Scalars")[1] == "load 8 0.25 0.5 0.25 0.75"
@@ -166,6 +168,43 @@ def test_a_death_shows_its_cause_traceback_and_places(report, tmp_path):
     assert where[0].startswith("- rank 3: in solve, at mesh (job.py:8)")
     assert "- ranks 0-2: in solve, in MPI_Recv with rank 3, for up to 2.00 s" in where
     assert strict_json(report(sim.directory, "--json"))["places"][1]["ranks"] == [0, 1, 2]
+
+
+def test_call_sites_give_their_spread_and_keep_their_names(report, tmp_path):
+    sim = SimulatedRun(tmp_path / "run", 4)
+    long = "void LAMMPS_NS::CommBrick<3, std::vector<int> >::reverse_comm<int> (liblammps.so.0)"
+    for sheet in sim.sheets:
+        sheet.put(0, s.MpiStatus(sheet.rank, 4, 0, 0, 9 * SEC, SEC, 3))
+        sheet.put(0, s.MpiCall("MPI_Send", long, 5, (1 + 4 * (sheet.rank == 2)) * SEC, 0))
+        sim.status(sheet.rank, 10.0, ended=1, exit_status=0)
+    sim.sheets[3].put(1, s.MpiCall("MPI_Recv", "dump (io.c:4)", 1, 3 * SEC, 0))
+    sim.cut(last=True)
+    text = report(sim.directory)
+    assert section(text, "MPI call sites") == [
+        "site, call calls mean min max rank",
+        "dump (io.c:4)",
+        "MPI_Recv [1] 1 3.00 s 3.00 s 3.00 s 3",
+        "LAMMPS_NS::CommBrick::reverse_comm (liblammps.so.0)",
+        "MPI_Send 20 2.00 s 1.00 s 5.00 s 2",
+        "[n] on n ranks only; the times are over those",
+    ]
+    assert section(text, "MPI")[1].startswith("MPI_Recv [1] 1 3.00 s")
+    assert long in report(sim.directory, "--all")
+
+
+def test_a_run_that_outlives_its_first_death_has_one_elapsed_time(report, tmp_path, capsys):
+    sim = SimulatedRun(tmp_path / "run", 2)
+    sim.status(0, 1.84, start_unix_sec=1e9, ended=1, exit_signal=11)
+    sim.status(1, 5.0, start_unix_sec=1e9 + 0.34, ended=1, exit_signal=9)
+    sim.cut(last=True)
+    job = " ".join(section(report(sim.directory), "Job"))
+    assert "failed (signal) after 5.34 s" in job
+    assert "rank 0 died of SIGSEGV; the run went on for 3.50 s more" in job
+    assert strict_json(report(sim.directory, "--json"))["elapsed_sec"] == pytest.approx(5.34)
+    assert main(["watch", str(sim.directory)]) == 0
+    assert "after 5.34 s" in capsys.readouterr().out
+    assert "after 5.34 s</span>" in page.render(hpcprof.load(sim.directory))
+    assert "2 ranks, 5.34 s" in hpcprof.load(sim.directory)._repr_html_()
 
 
 def test_a_run_with_no_batch_yet(report, tmp_path):

@@ -57,14 +57,15 @@ class Writer:
         if not self._merged.whole or not len(status):
             return None
         failed = status[(status["exit_status"] != 0) | (status["exit_signal"] != 0)]
+        ends = status["start_unix_sec"] + status["elapsed_sec"]
         if len(failed):
             row = failed[np.argmin(failed["start_unix_sec"] + failed["elapsed_sec"])]
         else:
-            row = status[np.argmax(status["elapsed_sec"])]
+            row = status[np.argmax(ends)]
         fullest = status[np.argmax(status["peak_bytes"])]
         return Closing(
             whole=True,
-            elapsed_sec=float(row["elapsed_sec"]),
+            elapsed_sec=float(ends.max() - status["start_unix_sec"].min()),  # as in the report
             peak_bytes=int(fullest["peak_bytes"]),
             status=int(row["exit_status"]),
             signal=int(row["exit_signal"]),

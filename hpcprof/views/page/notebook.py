@@ -5,7 +5,7 @@ from html import escape
 
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import printable
-from hpcprof.views.figures import percent, plural, seconds, size
+from hpcprof.views.figures import SOME_RANKS, percent, plural, seconds, size
 from hpcprof.views.model import FULL, Column, Table
 from hpcprof.views.sections import call_tree, job, mpi
 
@@ -31,7 +31,7 @@ def summary(run: RunAnalysis) -> str:
         f'<div class="{_NO_MATH}"><p><strong>{_text(title)}</strong><br/>{_text(figures)}</p>'
         f"<ul>{items}</ul>{_costliest(call_tree.table(run), Column('region', 'path'))}"
         f"{_costliest(mpi.table(run, FULL), Column('MPI call', 'call'))}"
-        f"<p>Times are per rank. For all of it: <code>{_text(more)}</code></p></div>"
+        f"<p>Times are per rank; {SOME_RANKS}. For all of it: <code>{_text(more)}</code></p></div>"
     )
 
 

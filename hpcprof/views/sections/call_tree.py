@@ -3,9 +3,18 @@
 import pandas as pd
 
 from hpcprof.analysis.run import RunAnalysis
-from hpcprof.views.figures import NOT_OBSERVED, count, rank, rows_of, seconds
+from hpcprof.views.figures import (
+    NOT_OBSERVED,
+    SOME_RANKS,
+    count,
+    on_some_ranks,
+    rank,
+    rows_of,
+    seconds,
+)
 from hpcprof.views.model import BRIEF, FULL, PAGE, Column, Detail, Section, Table, note
 from hpcprof.views.sections import section
+from hpcprof.views.sections.efficiency import sees_waiting
 
 
 @section(70, ("call_tree",), by_rank=("operations",))
@@ -16,7 +25,7 @@ def call_tree(run: RunAnalysis, detail: Detail) -> Section | None:
     shown = tree.frame[tree.priorities() < (tree.most if detail < FULL else len(tree.frame))]
     notes = {
         "* that rank waited longest; it is not the slow one": (shown["mark"] == "*").any(),
-        "[n] on n ranks only": (shown["n_ranks"] < len(run.ranks)).any(),
+        SOME_RANKS: (shown["n_ranks"] < len(run.ranks)).any(),
         f"waiting {NOT_OBSERVED}": tree.frame["wait_sec"].isna().all(),
     }
     words = ". ".join(text for text, applies in notes.items() if applies)
@@ -32,7 +41,9 @@ def table(run: RunAnalysis) -> Table:
         columns += [Column("min", "min_sec", seconds), Column("max", "max_sec", seconds)]
         columns.append(Column("rank", "max_rank", rank, marks="mark"))
     columns.append(Column("self", "self_sec", seconds, PAGE if several else BRIEF))
-    if tree["wait_sec"].notna().any():
+    if not sees_waiting(run, tree["wait_sec"]):
+        tree = tree.assign(wait_sec=float("nan"))
+    else:
         columns += [Column("work", "work_sec", seconds), Column("wait", "wait_sec", seconds)]
         if several:
             columns.append(Column("most work", "max_work_sec", seconds, PAGE))
@@ -40,10 +51,8 @@ def table(run: RunAnalysis) -> Table:
     # The rank with the most time may have it only because it waited more than the others.
     extra_wait_sec = tree["max_rank_wait_sec"] - tree["wait_sec"]
     waited = extra_wait_sec > (tree["max_sec"] - tree["mean_sec"]).clip(0.04 * tree["max_sec"]) / 2
-    names = [
-        (row.operation or '""') + (f" [{row.n_ranks}]" if row.n_ranks < len(run.ranks) else "")
-        for row in rows_of(tree[["operation", "n_ranks"]])
-    ]
+    names = on_some_ranks(tree["operation"].replace("", '""'), tree["n_ranks"], len(run.ranks))
+    tree = tree.assign(path=on_some_ranks(tree["path"], tree["n_ranks"], len(run.ranks)))
     frame = tree.assign(name=names, mark=waited.map({True: "*", False: " "}), weight=_weights(tree))
     return Table("call-tree", frame, columns, "path", 12, "weight", True, ("mean_sec", "wait_sec"))
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.charts.binning import bin_label, extremes, ranks_per_bin
@@ -22,7 +23,8 @@ def efficiency(run: RunAnalysis, detail: Detail) -> Section | None:
             return None
         text = why if NOT_OBSERVED in why else f"{NOT_OBSERVED}: {why}"
         return Section("Efficiency", [Text(text)])
-    work = f"A rank works {seconds(found.mean_work_sec)} of {seconds(found.span_sec)}"
+    wait_sec = max(found.span_sec - found.mean_work_sec, 0.0)
+    work = f"A rank works {seconds(found.mean_work_sec)} and waits {seconds(wait_sec)}"
     if found.n_ranks > 1:
         work += f" on average; rank {found.max_work_rank} works most, {seconds(found.max_work_sec)}"
     basis = "from MPI_Init to MPI_Finalize" if found.source == "mpi" else "from wait=True regions"
@@ -35,11 +37,16 @@ def efficiency(run: RunAnalysis, detail: Detail) -> Section | None:
     shares = (
         ("Parallel efficiency", found.parallel, "load balance \u00d7 communication"),
         ("Load balance", found.load_balance, "mean work / most work"),
-        ("Communication", found.communication, "most work / elapsed time"),
+        ("Communication", found.communication, "most work / time measured"),
     )
     meters = [Meter(name, share, how, round(share, 2) < ACCEPTABLE) for name, share, how in shares]
     about = f"{basis}; {percent(ACCEPTABLE)} counts as acceptable"
     return Section("Efficiency", [*meters, Text(work), _balance(run)], about)
+
+
+def sees_waiting(run: RunAnalysis, wait_sec: pd.Series) -> bool:
+    """Whether to show these waits. Zeros mean nothing where the real waits cannot be seen."""
+    return bool((wait_sec > 0).any() or (wait_sec.notna().any() and not run.waiting_not_observed))
 
 
 def _balance(run: RunAnalysis) -> Plot:

@@ -10,6 +10,7 @@ from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
 from hpcprof.views.figures import NOT_OBSERVED, percent, rows_of, seconds
 from hpcprof.views.model import PAGE, Detail, Flame, Frame, Section, note
 from hpcprof.views.sections import section
+from hpcprof.views.sections.efficiency import sees_waiting
 
 _HOW = "Callers are above what they call. Click a box to zoom in, and the top one to go back."
 MOST_FRAMES = 1500
@@ -41,7 +42,7 @@ def _of_regions(run: RunAnalysis) -> list[Frame]:
     nodes = tree[["node", "parent", "operation"]].assign(
         place="", time_sec=tree["mean_sec"] * share, wait_sec=tree["wait_sec"] * share
     )
-    return _frames("all regions", rows_of(nodes), bool(tree["wait_sec"].notna().any()))
+    return _frames("all regions", rows_of(nodes), sees_waiting(run, tree["wait_sec"]))
 
 
 def _of_stacks(run: RunAnalysis) -> list[Frame]:
@@ -51,10 +52,10 @@ def _of_stacks(run: RunAnalysis) -> list[Frame]:
     time_sec = tree["total_work_sec"] / n_ranks + wait_sec
     columns = (tree["node"], tree["parent"], tree["function"], tree["file"], time_sec, wait_sec)
     nodes = zip(*(column.tolist() for column in columns), strict=True)
-    return _frames("all samples", nodes, bool(tree["total_wait_sec"].notna().any()))
+    return _frames("all samples", nodes, sees_waiting(run, tree["total_wait_sec"]))
 
 
-def _frames(root: str, nodes: Iterable[_Node], sees_waiting: bool) -> list[Frame]:
+def _frames(root: str, nodes: Iterable[_Node], is_split: bool) -> list[Frame]:
     boxes = _merged(root, nodes)
     whole_sec = boxes[0].time_sec
     if not whole_sec > 0:
@@ -75,8 +76,8 @@ def _frames(root: str, nodes: Iterable[_Node], sees_waiting: bool) -> list[Frame
                 shorten(box.name, MOST_NAME_CELLS),
                 shorten(box.place, MOST_NAME_CELLS // 2),
                 float(f"{box.time_sec:.6g}"),
-                float(f"{box.wait_sec:.6g}") if sees_waiting else None,
-                words + (split if sees_waiting else f"waiting {NOT_OBSERVED}"),
+                float(f"{box.wait_sec:.6g}") if is_split else None,
+                words + (split if is_split else f"waiting {NOT_OBSERVED}"),
             )
         )
     return frames

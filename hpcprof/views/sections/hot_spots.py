@@ -7,6 +7,7 @@ from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.views.figures import NOT_OBSERVED, percent, rows_of, seconds
 from hpcprof.views.model import FULL, Block, Column, Detail, Section, Table, Text, note
 from hpcprof.views.sections import section
+from hpcprof.views.sections.efficiency import sees_waiting
 
 _LEAST_SHARE = 0.005  # of the sampled time; below it a spot is a sample or two
 
@@ -17,7 +18,7 @@ def hot_spots(run: RunAnalysis, detail: Detail) -> Section | None:
         reason = run.records.fact(STACKS_NOT_OBSERVED)
         return Section("Hot spots", [Text(f"{NOT_OBSERVED}: {reason}")]) if reason else None
     blocks: list[Block] = [_table(run, noun, detail) for noun in ("function", "line")]
-    if run.hot_functions["wait_sec"].isna().all():
+    if not sees_waiting(run, run.hot_functions["wait_sec"]):
         blocks.append(note(f"wait {NOT_OBSERVED}"))
     return Section("Hot spots", blocks, "sampled Python stacks; time per rank")
 
@@ -29,7 +30,8 @@ def _table(run: RunAnalysis, noun: str, detail: Detail) -> Table:
     frame[["self_sec", "work_sec", "wait_sec", "time_sec"]] /= run.n_sampled_ranks
     frame["name"] = [_name(spot, detail) for spot in rows_of(frame)]
     own = [Column("work", "work_sec", seconds), Column("wait", "wait_sec", seconds)]
-    if spots["wait_sec"].isna().all():
+    if not sees_waiting(run, spots["wait_sec"]):
+        frame["wait_sec"] = float("nan")
         own = [Column("self", "self_sec", seconds)]
     columns = [Column(noun, "name"), Column("share", "share", percent), *own]
     columns.append(Column("with callees", "time_sec", seconds))

@@ -1,5 +1,6 @@
 """The job: its command, its state, what ended it, and what it used."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from hpcprof.views.sections import section
 
 _TONES: dict[str, Tone] = {"running": "pending", "complete": "good"}
 _MOST_WARNINGS = 3
-_LINGERED_SEC = 10.0
+_LINGERED_SEC = 1.0
 _STATE = ("state", "end_reason", "ending", "is_live", "partial", "missing_ranks", "elapsed_sec")
 
 
@@ -50,21 +51,23 @@ def job(run: RunAnalysis, detail: Detail) -> Section:
 def state(run: RunAnalysis, more_words: str = "") -> Fact:
     """As in "killed (time-limit) after 2h00m"."""
     words = run.state + (f" ({run.end_reason})" if run.end_reason else "")
-    elapsed_sec = run.elapsed_sec if run.ending.elapsed_sec is None else run.ending.elapsed_sec
-    if elapsed_sec is not None:
-        words += f" {'for' if run.state == 'running' else 'after'} {seconds(elapsed_sec)}"
+    if run.elapsed_sec is not None:
+        words += f" {'for' if run.state == 'running' else 'after'} {seconds(run.elapsed_sec)}"
     limit_sec = (run.info["time_limit"] or {}).get("limit_sec")
     if limit_sec and run.end_reason != "time-limit":
         words += f" of {seconds(limit_sec)} allowed"
-    if elapsed_sec is not None and (run.elapsed_sec or 0) > elapsed_sec + _LINGERED_SEC:
-        words += f", but ran on to {seconds(run.elapsed_sec)}"
     words += ", partial" if run.partial else ""
     return Fact("State", words + more_words, _TONES.get(run.state, "bad"))
 
 
 def cause(run: RunAnalysis, most_lines: int = 4) -> Iterator[Fact]:
-    if run.ending.message:
-        yield Fact("Cause" if run.end_reason else "Note", run.ending.message, "", most_lines)
+    if not (words := run.ending.message):
+        return
+    later_sec = (run.elapsed_sec or 0.0) - (run.ending.elapsed_sec or math.inf)
+    if later_sec >= _LINGERED_SEC:
+        went = "has gone" if run.is_live else "went"
+        words += f"; the run {went} on for {seconds(later_sec)} more"
+    yield Fact("Cause" if run.end_reason else "Note", words, "", most_lines)
 
 
 def troubles(run: RunAnalysis) -> Iterator[Fact]:

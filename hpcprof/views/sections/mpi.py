@@ -12,7 +12,7 @@ from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import FOLDED
 from hpcprof.views.charts.binning import bin_label, ranks_per_bin
 from hpcprof.views.charts.parts import CATEGORIES, axis, numbers, plain, whole_ticks
-from hpcprof.views.figures import count, percent, rank, seconds, size
+from hpcprof.views.figures import SOME_RANKS, count, on_some_ranks, percent, rank, seconds, size
 from hpcprof.views.model import (
     BRIEF,
     FULL,
@@ -27,6 +27,7 @@ from hpcprof.views.model import (
     note,
 )
 from hpcprof.views.sections import section
+from hpcprof.views.symbols import short_name
 
 _BY_RANK = ("mpi", "mpi_sites", "mpi_sizes", "mpi_peers")
 _HEIGHT_PX = 240
@@ -37,35 +38,43 @@ _MOST_LABELLED_RANKS = 4
 def mpi(run: RunAnalysis, detail: Detail) -> Section | None:
     if (status := run.mpi_status).empty:
         return None  # the section on efficiency says why
-    blocks: list[Block] = [table(run, detail)] if len(run.mpi_summary) else []
+    blocks: list[Block] = _with_key(run, table(run, detail)) if len(run.mpi_summary) else []
     ends = {"MPI_Init": status["init_sec"].max(), "MPI_Finalize": status["finalize_sec"].max()}
     if apart := [f"{call} {seconds(took)}" for call, took in ends.items() if not pd.isna(took)]:
         blocks.append(note(f"Apart from waiting, at most: {', '.join(apart)}."))
     blocks += _traffic(run) if detail is PAGE else []
     if (run.mpi_site_summary["site"] != "").any():
-        blocks.append(Section("MPI call sites", [table(run, detail, by_site=True)]))
+        blocks.append(Section("MPI call sites", _with_key(run, table(run, detail, by_site=True))))
     return Section("MPI", blocks, "time per rank; calls and bytes in all")
 
 
+def _with_key(run: RunAnalysis, calls: Table) -> list[Block]:
+    is_marked = (calls.frame["n_ranks"] < len(run.mpi_status)).any()
+    return [calls, note(f"{SOME_RANKS}; the times are over those")] if is_marked else [calls]
+
+
 def table(run: RunAnalysis, detail: Detail, by_site: bool = False) -> Table:
+    """Rows are in the order of their means. A cut keeps those with the most time on all ranks."""
     frame = run.mpi_site_summary.query("site != ''") if by_site else run.mpi_summary
-    frame = frame.assign(share=frame["time_sec"] / (run.mpi_status["span_sec"].sum() or math.nan))
-    extra = PAGE if by_site else BRIEF
+    frame = frame.sort_values("mean_sec", ascending=False, kind="stable")
+    frame["call"] = on_some_ranks(frame["call"], frame["n_ranks"], len(run.mpi_status))
+    frame["share"] = frame["time_sec"] / (run.mpi_status["span_sec"].sum() or math.nan)
+    if by_site and detail is not FULL:
+        frame["site"] = frame["site"].map(short_name)
+    sent = "{:,} B".format if detail is FULL else size
     columns = [
-        *([Column("site", "site")] if by_site else []),
+        *([Column("site", "site", may_stand_alone=True)] if by_site else []),
         Column("call", "call"),
         Column("of run", "share", percent, PAGE),
         Column("calls", "counts", count),
         Column("mean", "mean_sec", seconds),
-        Column("min", "min_sec", seconds, extra),
-        Column("max", "max_sec", seconds, extra),
-        Column("rank", "max_rank", rank, extra),
-        Column("sent", "bytes_sent", "{:,} B".format if detail is FULL else size, extra),
+        Column("min", "min_sec", seconds),
+        Column("max", "max_sec", seconds),
+        Column("rank", "max_rank", rank),
+        Column("sent", "bytes_sent", sent, FULL if by_site else BRIEF),
     ]
-    if (frame["n_ranks"] < len(run.mpi_status)).any():
-        columns.append(Column("ranks", "n_ranks", count, PAGE))
     noun, most = ("site", 6) if by_site else ("call", 10)
-    return Table(f"mpi-{noun}s", frame, columns, noun, most, bars=("time_sec", "time_sec"))
+    return Table(f"mpi-{noun}s", frame, columns, noun, most, "time_sec", bars=("mean_sec",) * 2)
 
 
 def _traffic(run: RunAnalysis) -> list[Plot]:

@@ -12,6 +12,7 @@ from hpcprof.views.figures import percent, rows_of, seconds, size
 from hpcprof.views.model import BRIEF, FULL, GLANCE, PAGE, Block, Detail, Fact, Item, Section, more
 from hpcprof.views.sections import EVERYWHERE, section
 from hpcprof.views.sections.findings import MOST_FINDINGS
+from hpcprof.views.symbols import short_name
 
 _MOST_PLACES = {GLANCE: 3, BRIEF: 4, PAGE: 32}
 _BRIEF_SEC = 0.1  # a shorter stay in a place is not worth telling
@@ -48,7 +49,7 @@ def place_words(place: Any, is_live: bool, uncut: bool = False) -> str:
         others += ["any rank"] if ANY_SOURCE in place.peers else []
         parts.append(f"in {place.call}" + (f" with {' or '.join(others)}" if others else ""))
     if place.line or place.site:
-        parts.append(f"at {place.line or place.site}")
+        parts.append(f"at {place.line or short_name(place.site)}")
     if parts and place.for_sec >= _BRIEF_SEC:
         parts.append(f"for {'up to ' if place.n_ranks > 1 else ''}{seconds(place.for_sec)}")
     who = name_ranks(place.ranks, len(place.ranks) if uncut else 4)

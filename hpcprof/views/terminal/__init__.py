@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -122,18 +122,33 @@ def _table(table: Table, width: int, detail: Detail) -> list[Line]:
     if table.is_tree:
         texts[0] = ["  " * n + name for n, name in zip(frame["depth"], texts[0], strict=True)]
     rows = [[c.title + " " * bool(c.marks) for c in columns], *zip(*texts, strict=True)]
-    widths, left = column_widths(rows), sum(not column.unit for column in columns)
-    while detail < FULL and len(_INDENT) + sum(widths) + 2 * (len(widths) - 1) > width:
-        widest = max(range(left), key=widths.__getitem__, default=None)  # only names give way
-        if widest is None or widths[widest] <= _NARROWEST_COLUMN:
-            break
-        widths[widest] = min(widths[widest] - 1, width)
-    lines = [
-        [(_INDENT + align(list(map(_fit, row, widths)), widths, left), "" if i else "bold")]
-        for i, row in enumerate(rows)
-    ]
+    left = sum(not column.unit for column in columns)
+    room = width - len(_INDENT) if detail < FULL else sys.maxsize
+    if columns[0].may_stand_alone and _width(column_widths(rows)) > room:
+        heads = [f"{rows[0][0]}, {rows[0][1]}", *(_INDENT + row[1] for row in rows[1:])]
+        rest = _aligned([[head, *row[2:]] for head, row in zip(heads, rows, strict=True)], 1, room)
+        names = [shorten(row[0], room) for row in rows[1:]]
+        body = [rest[0], *(text for pair in zip(names, rest[1:], strict=True) for text in pair)]
+    else:
+        body = _aligned(rows, left, room)
+    lines = [[(_INDENT + text, "" if i else "bold")] for i, text in enumerate(body)]
     notes = model.more(len(table.frame) - len(frame), table.noun, detail) + notes
     return lines + [line for note in notes for line in _draw(note, width, detail)]
+
+
+def _width(widths: list[int]) -> int:
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
+def _aligned(rows: Sequence[Sequence[str]], n_names: int, room: int) -> list[str]:
+    """Where room is short, the columns of names give way."""
+    widths = column_widths(rows)
+    while _width(widths) > room:
+        widest = max(range(n_names), key=widths.__getitem__, default=None)
+        if widest is None or widths[widest] <= _NARROWEST_COLUMN:
+            break
+        widths[widest] = min(widths[widest] - 1, room)
+    return [align(list(map(_fit, row, widths)), widths, n_names) for row in rows]
 
 
 def _fit(text: str, width: int) -> str:
