@@ -19,7 +19,7 @@ _MANY_MESSAGES = 500
 def communication(run: RunState, steady: Steady) -> Finding | None:
     limits, ranks = run.thresholds, run.ranks
     has_mpi = ranks["mpi_span_sec"].notna().to_numpy()
-    if run.efficiency is None or has_mpi.sum() < 2:
+    if run.efficiency is None or run.efficiency.source != "mpi" or has_mpi.sum() < 2:
         return None
     # What the least idle rank waits is no imbalance. Waits for files and in regions are left out.
     lost = 1 - steady.working[has_mpi].max(axis=0)

@@ -10,6 +10,7 @@ from hpcprof.analysis.tables.mpi import ABORTED, IN_FINALIZE, IN_INIT
 from hpcprof.store.facts import EXCEPTION
 
 ANY_SOURCE = -2
+_SAMPLED_SEC = 2.0  # the sampler sees a line that lasts this long
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.M)
 
 
@@ -36,7 +37,11 @@ def positions(
     frame["call_sec"] = calls["open_sec"]
 
     lines = records.frame("line").drop_duplicates("rank", keep="last").set_index("rank")
-    lines = lines[lines["file"] != ""]
+    # A line that was last seen before the call began did not make it. At exit, say, the script
+    # is over when MPI_Finalize is called, and its last sampled line may be an import.
+    is_long = (frame["call"] == "MPI_Finalize") | (frame["call_sec"] > _SAMPLED_SEC)
+    began_sec = (frame["elapsed_sec"] - frame["call_sec"]).where(is_long).reindex(lines.index)
+    lines = lines[(lines["file"] != "") & ~(lines["seen_elapsed_sec"] < began_sec)]
     columns = (lines[name].tolist() for name in ("function", "file", "line"))
     words = [_line_words(*line) for line in zip(*columns, strict=True)]
     frame["line"] = pd.Series(words, lines.index, dtype=object)

@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from hpcprof.analysis.records import Records, once
+from hpcprof.analysis.tables.mpi import POLLS, why_unused
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.store import facts
+
+_MANY_POLLS = 100
+_MUCH_SLEEP = 0.25  # of all ranks' time
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,16 @@ class Efficiency:
     n_ranks: int  # those it rests on
 
 
+@once
 def why_unobserved(records: Records) -> str | None:
     """Why waiting cannot be told from working, or None if it can."""
     ranks = overview(records)
     if records.fact(facts.NCCL):
         return "waiting under NCCL cannot be seen from the host"
+    if reason := why_unused(records):
+        return None if ranks["wait_sec"].notna().any() else reason
+    if _poll_and_sleep(records):
+        return "ranks poll MPI and sleep in between; put such a loop in a wait=True region"
     if ranks["mpi_span_sec"].notna().any():
         return None if ranks["mpi_span_sec"].max() > 0 else "MPI_Init has not returned"
     if reason := records.fact(facts.MPI_NOT_OBSERVED):
@@ -34,12 +45,28 @@ def why_unobserved(records: Records) -> str | None:
     return None if ranks["wait_sec"].notna().any() else "no MPI calls and no wait=True regions"
 
 
+def _poll_and_sleep(records: Records) -> bool:
+    """Whether much of what would count as work may be sleep between polls."""
+    ranks, calls = overview(records), records.table("mpi_calls")
+    if ((ranks["wait_sec"] - ranks["mpi_wait_sec"]) > 0.01 * ranks["mpi_span_sec"]).any():
+        return False  # the waits outside MPI are known, from regions or from mpi4py.futures
+    codes = np.unique(calls["call"])
+    is_poll = np.array([name.startswith(POLLS) for name in records.texts(codes)], bool)
+    weights = calls["counts"] * np.isin(calls["call"], codes[is_poll]), calls["counts"]
+    polls, total = (np.bincount(calls["rank"], w, records.n_ranks)[ranks["rank"]] for w in weights)
+    awake_sec = ranks["cpu_sec"] + ranks[["runnable_sec", "io_sec"]].sum(axis=1)
+    asleep_sec = (ranks["work_sec"] - awake_sec).clip(lower=0)
+    asleep_sec = asleep_sec[(polls >= _MANY_POLLS) & (polls > total / 2) & (asleep_sec > 0)]
+    # One such rank is the master of a task farm, which the findings allow for.
+    return len(asleep_sec) > 1 and asleep_sec.sum() > _MUCH_SLEEP * ranks["mpi_span_sec"].sum()
+
+
 @once
 def efficiency(records: Records) -> Efficiency | None:
     if why_unobserved(records):
         return None
     ranks = overview(records)
-    has_mpi = ranks["mpi_span_sec"].notna().any()
+    has_mpi = ranks["mpi_span_sec"].notna().any() and not why_unused(records)
     span = "mpi_span_sec" if has_mpi else "elapsed_sec"
     rows = ranks.dropna(subset=[span, "work_sec"])
     work = rows["work_sec"].to_numpy()

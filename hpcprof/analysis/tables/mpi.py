@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first, number_groups, spread, total
-from hpcprof.analysis.records import Records, reader, seconds
+from hpcprof.analysis.records import Records, once, reader, seconds
 
 IN_INIT, RUNNING, IN_FINALIZE, FINALIZED, ABORTED = range(5)  # MpiStatus.stage
+POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test")
 
 
 def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
@@ -88,3 +89,21 @@ def mpi_status(records: Records) -> pd.DataFrame:
         frame["stage"].isin([IN_FINALIZE, FINALIZED])
     )
     return frame
+
+
+@once
+def why_unused(records: Records) -> str | None:
+    """Why MPI, though it was started, is not how the ranks communicate; or else None."""
+    status = mpi_status(records)
+    if not status["span_sec"].max() > 0:
+        return None
+    if records.n_ranks > 1 and status["world_size"].max() == 1:
+        return "each rank is alone in its MPI world"
+    if not len(records.table("mpi_calls")) and not status["wait_sec"].any():
+        return "MPI was started, but no rank has communicated through it"
+    only_at_start = (status["quiet_sec"] > status["span_sec"] / 2).all()
+    if only_at_start and status["wait_sec"].max() < status["span_sec"].max() / 2:
+        files = records.texts(np.unique(records.table("stacks")["file"]))
+        if any("/torch/distributed/" in f or "/torch/nn/parallel/" in f for f in files):
+            return "the ranks used MPI only to start, and communicate through torch.distributed"
+    return None

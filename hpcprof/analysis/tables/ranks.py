@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Records, once, reader
-from hpcprof.analysis.tables.mpi import mpi_status
+from hpcprof.analysis.tables.mpi import mpi_status, why_unused
 from hpcprof.store import facts
 from hpcprof.text import parse_ranges
 
@@ -30,11 +30,7 @@ def overview(records: Records) -> pd.DataFrame:
     for name in ("init_sec", "finalize_sec", "span_sec", "wait_sec"):
         frame[f"mpi_{name}"] = mpi[name].to_numpy()
     frame["mpi_end_sec"] = _of_ranks(records, rank, facts.MPI_END)["elapsed_sec"].astype(float)
-    frame["wait_sec"] = frame["wait_sec"].fillna(frame["mpi_wait_sec"])
-    if records.table("regions")["is_wait"].any():  # a rank that entered none of them never waited
-        has_regions = rank.isin(np.unique(records.table("regions")["rank"]))
-        frame.loc[has_regions & frame["wait_sec"].isna(), "wait_sec"] = 0.0
-    frame["work_sec"] = (frame["mpi_span_sec"].fillna(elapsed) - frame["wait_sec"]).clip(lower=0)
+    _split_time(records, frame)
 
     cpus = _of_ranks(records, rank, facts.CPUS)
     allowed = cpus["allowed"].tolist()
@@ -44,6 +40,24 @@ def overview(records: Records) -> pd.DataFrame:
     frame["host_cpus"] = cpus["host"].astype(float)
     frame["limit_bytes"] = _of_ranks(records, rank, facts.MEMORY_LIMIT)["bytes"].astype(float)
     return frame
+
+
+def _split_time(records: Records, frame: pd.DataFrame) -> None:
+    """Set each rank's wait_sec and work_sec."""
+    elapsed, mpi_wait = frame["elapsed_sec"], frame["mpi_wait_sec"]
+    # The MPI times of a rank's processes are added up, even of those that ran side by side.
+    scale = (elapsed / frame["mpi_span_sec"]).clip(upper=1.0).fillna(1.0)
+    counted_twice = (mpi_wait.clip(upper=elapsed) - scale * mpi_wait).fillna(0.0).clip(lower=0)
+    frame["mpi_span_sec"] = frame["mpi_span_sec"].clip(upper=elapsed)
+    frame["mpi_wait_sec"] = scale * mpi_wait
+    frame["wait_sec"] = (frame["wait_sec"] - counted_twice).fillna(frame["mpi_wait_sec"])
+    if records.table("regions")["is_wait"].any():  # a rank that entered none of them never waited
+        has_regions = frame["rank"].isin(np.unique(records.table("regions")["rank"]))
+        frame.loc[has_regions & frame["wait_sec"].isna(), "wait_sec"] = 0.0
+    elif why_unused(records):
+        frame["wait_sec"] = np.nan
+    span = elapsed if why_unused(records) else frame["mpi_span_sec"].fillna(elapsed)
+    frame["work_sec"] = (span - frame["wait_sec"]).clip(lower=0)
 
 
 @reader

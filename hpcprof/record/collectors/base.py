@@ -34,6 +34,7 @@ class Tick:
         self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
         self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total
         self.region_wait_sec = NAN  # in `wait=True` regions but outside MPI
+        self.pool_wait_sec = NAN  # sampled, where mpi4py.futures waits outside MPI
         self.gpu_busy_sec = NAN
         self.gpu_memory_bytes = -1
         self.own_cpu_sec = 0.0  # what hpcprof's threads and handlers took inside the program

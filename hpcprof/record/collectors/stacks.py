@@ -1,6 +1,9 @@
 """The collector of sampled Python stacks: one tree for all of a rank's processes."""
 
+from collections.abc import Iterator
+
 from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.record.collectors.pool_waits import is_pool_wait
 from hpcprof.store.schema import Line, Stack
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import FOLDED
@@ -40,6 +43,8 @@ class StackCollector(Collector):
         self._keys: list[Key] = []
         self._totals: list[list[int]] = []  # by row: working, waiting, and their sum when last put
         self._unsent: set[int] = set()
+        self._pool_waits: set[int] = set()  # rows whose time is all waiting
+        self._pool_wait_ns = 0
 
     def adopt(self, ledger: Ledger) -> None:
         if len(ledger.memory) > TEXTS_AT:
@@ -52,6 +57,8 @@ class StackCollector(Collector):
         self._put_times(tick)
         self._processes = [process for process in self._processes if not process.ledger.finished]
         tick.own_cpu_sec += self._own_cpu_ns / 1e9
+        if self._pool_waits:
+            tick.pool_wait_sec = self._pool_wait_ns / 1e9
 
     def _read(self, process: _Process) -> None:
         own_cpu_ns, nodes = process.own_cpu_ns(), process.nodes()
@@ -66,7 +73,9 @@ class StackCollector(Collector):
         for i, (node, counted) in enumerate(zip(nodes, process.counted, strict=False)):
             if node != counted:
                 totals = self._totals[process.rows[i]]
-                totals[0] += node[4] - counted[4]
+                is_wait = process.rows[i] in self._pool_waits
+                totals[is_wait] += node[4] - counted[4]
+                self._pool_wait_ns += is_wait * (node[4] - counted[4])
                 totals[1] += node[5] - counted[5]
                 process.counted[i] = node
                 self._unsent.add(process.rows[i])
@@ -78,7 +87,14 @@ class StackCollector(Collector):
             self._rows[key] = self.sheet.put(key, Stack(*key, 0.0, 0.0))
             self._keys.append(key)
             self._totals.append([0, 0, 0])
+            if is_pool_wait(self._frames(self._rows[key])):
+                self._pool_waits.add(self._rows[key])
         return self._rows[key]
+
+    def _frames(self, row: int) -> Iterator[tuple[str, str]]:
+        while row >= 0:
+            row, function, file, _ = self._keys[row]
+            yield function, file
 
     def _put_times(self, tick: Tick) -> None:
         """Most rows gain a sample or two. To spare journals, they wait till it matters."""

@@ -41,7 +41,8 @@ class StatusRows:
     def put(
         self, tick: Tick, interval_sec: float, dropped: int, stop: Stop, outcome: Outcome | None
     ) -> None:
-        waits = [sec for sec in (tick.mpi_wait_sec, tick.region_wait_sec) if not math.isnan(sec)]
+        waits = [tick.mpi_wait_sec, tick.region_wait_sec, tick.pool_wait_sec]
+        waits = [sec for sec in waits if not math.isnan(sec)]
         oom_kills = limits.oom_kills(self._oom_counter)
         self.status = self.status._replace(
             elapsed_sec=tick.elapsed_sec,
