@@ -3,10 +3,11 @@
 import _thread
 import atexit
 import contextlib
+import itertools
 import os
 import sys
 import time
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from hpcprof.measure.runtime import channel, link
@@ -29,8 +30,7 @@ def install(abort_on_exception: bool) -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        # A program may also call the hook itself, to print an exception that it has caught.
-        if error is getattr(sys, "last_value", None):
+        if _ends_the_program(error, trace):
             link.attempt(_handle, error)
         previous(kind, error, trace)
 
@@ -46,8 +46,8 @@ def report(error: BaseException) -> None:
         message = "(it cannot be printed)"
     raised = facts.Raised(
         type(error).__name__,
-        message[:MAX_MESSAGE_LENGTH],
-        _traceback(error)[-MAX_TRACEBACK_LENGTH:],
+        _shortened(message),
+        _traceback(error),
         elapsed_sec=time.monotonic() - link.settings.start,
         aborted=_mpi_to_abort() is not None,
     )
@@ -55,24 +55,63 @@ def report(error: BaseException) -> None:
     link.tell(protocol.BATCH, wait_sec=1)
 
 
+def _shortened(text: str) -> str:
+    extra, half = len(text) - MAX_MESSAGE_LENGTH, MAX_MESSAGE_LENGTH // 2
+    return text if extra <= 0 else f"{text[:half]} [{extra} characters cut] {text[-half:]}"
+
+
 def _traceback(error: BaseException) -> str:
+    """Each message is cut by itself, so that none can crowd out the innermost frames."""
     # The library first: `traceback` imports tokenize, which may well be the name of this script.
     path, sys.path = sys.path, [os.path.dirname(os.__file__), *sys.path]
     try:
         import traceback
 
-        return "".join(traceback.format_exception(error))
+        printed = traceback.format_exception(error)
     except Exception:
         return ""
     finally:
         sys.path = path
+    parts: list[str] = []
+    for are_frames, group in itertools.groupby(printed, _is_frame):
+        texts = list(group)
+        parts += map(_shortened, texts if are_frames else ["".join(texts)])
+    lengths = itertools.accumulate(map(len, reversed(parts)))
+    n_cut = sum(length > MAX_TRACEBACK_LENGTH for length in lengths)
+    n_frames = sum(map(_is_frame, parts[:n_cut]))
+    return (f"[{n_frames} outer frames cut]\n" if n_cut else "") + "".join(parts[n_cut:])
+
+
+def _is_frame(printed: str) -> bool:
+    return printed.lstrip(" |").startswith('File "')  # an exception group draws bars
+
+
+def _is_outermost(frame: FrameType) -> bool:
+    """Whether it is the one in which the interpreter began the script, or the module of `-m`."""
+    where = frame.f_globals.get("__name__"), frame.f_code.co_name
+    is_start = where in (("__main__", "<module>"), ("runpy", "_run_module_as_main"))
+    # A Python that is embedded in another program has no command line, and outlives its scripts.
+    return is_start and frame.f_back is None and bool(sys.orig_argv)
+
+
+def _ends_the_program(error: BaseException, trace: TracebackType | None) -> bool:
+    """Consoles and C's PyErr_Print also set `last_value` and call the hook, and then go on."""
+    if error is not getattr(sys, "last_value", None) or _thread.get_native_id() != os.getpid():
+        return False
+    lowest = hook = sys._getframe(1)
+    while lowest.f_back:
+        lowest = lowest.f_back
+    if trace is None:  # the script could not be compiled
+        return lowest is hook and bool(sys.orig_argv)
+    return _is_outermost(trace.tb_frame) and trace.tb_frame is not lowest
 
 
 def _handle_at_exit() -> None:
-    """For a program that has replaced the hook. Test runners set `last_value` too, lower down."""
-    trace = getattr(sys, "last_traceback", None)
-    if trace is not None and trace.tb_frame.f_back is None and sys.last_value is not None:
-        _handle(sys.last_value)
+    """For a program that has replaced the hook: did its last instruction raise that exception?"""
+    trace, error = getattr(sys, "last_traceback", None), getattr(sys, "last_value", None)
+    stopped_there = trace is not None and trace.tb_frame.f_lasti == trace.tb_lasti
+    if trace and stopped_there and error is not None and _is_outermost(trace.tb_frame):
+        _handle(error)
 
 
 def _handle(error: BaseException) -> None:
