@@ -23,6 +23,8 @@ Kind = TypeVar("Kind", bound="Monitor")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COUNTERS = ("duration", "dt", "counts", "peak_mem", "_memory_bytes", "_memory_counts")
+_FEW_CHILDREN = 32
+_n_renames = 0  # of Monitors that may be someone's child
 
 
 def memory_gb(pids: Iterable[int] = ()) -> float:
@@ -57,6 +59,7 @@ class Monitor(_timer.Timer):
     _h5_filename: str | None = None
     _filename: str | None = None
     _flushed = (0.0, 0, 0, 0)  # duration, counts, memory's bytes and counts, at the last flush
+    _indexed: tuple[int, int, int] | None = None  # children with a place, the last's id, _n_renames
     _started: tuple[int, float] | None = None  # `_last_start`, and the same as Unix time
 
     def __init__(
@@ -89,6 +92,8 @@ class Monitor(_timer.Timer):
                 f"a region's name must be a str, not {type(name).__name__}; "
                 'to decorate a function, write @region("name")'
             )
+        global _n_renames
+        _n_renames += vars(self).get("_operation", name) != name
         self._rename(fit_bytes(name, MAX_NAME_BYTES))
         self._operation = name
 
@@ -200,6 +205,8 @@ class Monitor(_timer.Timer):
         copy = _blank(type(self))
         vars(copy).update(vars(self))
         copy.children, copy._child_places, copy._flushed = [], {}, Monitor._flushed
+        copy._indexed = None
+        vars(copy).pop("_operation", None)  # its first name is no renaming
         copy.operation = self.operation if operation is None else operation
         copy.measuremem, copy.task_no = self.measuremem, self.task_no
         copy._choose_hook()
@@ -311,11 +318,17 @@ class Monitor(_timer.Timer):
         children, place = self.children, self._child_places.get(operation, 0)
         if place < len(children) and children[place].operation == operation:
             return children[place]
-        for place, child in enumerate(children):
-            if child.operation == operation:
-                self._child_places[operation] = place
-                return child
-        return None
+        # Of a long list that has only grown, only the new children need a look.
+        known, last, n_renames = self._indexed or (0, 0, 0)
+        is_intact = _FEW_CHILDREN < known <= len(children) and id(children[known - 1]) == last
+        if operation in self._child_places or not is_intact or n_renames != _n_renames:
+            self._child_places, known = {}, 0
+        places, n_renames, new = self._child_places, _n_renames, children[known:]
+        for place, child in enumerate(new, known):
+            places.setdefault(child.operation, place)
+        if new:
+            self._indexed = known + len(new), id(new[-1]), n_renames
+        return children[places[operation]] if operation in places else None
 
     def _family(self) -> list[Monitor]:
         return [self, *(monitor for child in self.children for monitor in child._family())]

@@ -215,6 +215,34 @@ def test_children():
     assert mon("step") is not child
 
 
+def test_making_many_children_looks_at_each_only_a_few_times():
+    looks = []
+
+    class Watched(Monitor):
+        operation = property(
+            lambda self: looks.append(1) or self._operation, Monitor.operation.fset
+        )
+
+    parent = Watched("parent")
+    made = [parent(f"child {i}") for i in range(2000)]
+    assert parent.children == made
+    assert len(looks) < 5 * len(made)
+
+
+def test_many_children_are_found_after_the_caller_has_changed_their_list():
+    parent = Monitor()
+    made = [parent(f"child {i}") for i in range(100)]
+    made[5].operation = "renamed"
+    assert parent("renamed") is made[5]
+    parent.children.insert(3, adopted := Monitor("adopted"))
+    assert parent("adopted") is adopted
+    parent.children.reverse()
+    assert [parent("child 0"), parent("child 99")] == [made[0], made[99]]
+    del parent.children[10:]
+    assert parent("child 0") is not made[0]
+    assert len(parent.children) == 11
+
+
 def test_new_is_detached_and_fresh():
     mon = Monitor("parent", measuremem=True, version="2")
     with mon, mon("child"):
