@@ -1,6 +1,8 @@
 """NVIDIA's devices, through nvidia-ml-py. A query that a device refuses gives None."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/dev/dxg")  # the last is WSL's
@@ -10,11 +12,26 @@ _LIBRARY = "libnvidia-ml.so.1"
 class Device(NamedTuple):
     """A whole GPU, or one MIG instance of it."""
 
-    handle: Any
     uuid: str
     name: str
     position: int  # of the whole GPU, among those that this process may use
-    aliases: tuple[str, ...]  # other words for it in CUDA_VISIBLE_DEVICES
+    aliases: Sequence[str]  # other words for it in CUDA_VISIBLE_DEVICES
+
+
+class Reading(NamedTuple):
+    """A device just now."""
+
+    busy_percent: int | None = None
+    used_bytes: int | None = None
+    total_bytes: int | None = None
+    energy_mj: int | None = None  # since the driver was loaded; GPUs before Volta lack it
+    power_mw: int | None = None
+
+
+def permitted_device_files() -> list[str]:
+    """Those that the cgroup allows. Processes with the same ones see the same devices in NVML."""
+    paths = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/nvidia-caps").glob("*")]
+    return sorted(str(path) for path in paths if os.access(path, os.R_OK))
 
 
 def has_driver() -> bool:
@@ -29,6 +46,7 @@ class Nvml:
         import pynvml
 
         self._module = pynvml
+        self._handles: dict[str, Any] = {}  # by UUID
 
     def start(self) -> str | None:
         """None once started. Otherwise why not, which is empty if there is simply no driver."""
@@ -40,7 +58,7 @@ class Nvml:
             return "" if error.value in absent else f"NVML did not start: {error}"
         return None
 
-    def ask(self, query: str, *arguments: Any) -> Any:
+    def _ask(self, query: str, *arguments: Any) -> Any:
         try:
             return getattr(self._module, f"nvmlDeviceGet{query}")(*arguments)
         except self._module.NVMLError:
@@ -48,34 +66,48 @@ class Nvml:
 
     def devices(self) -> list[Device]:
         """The count includes GPUs that a cgroup forbids. CUDA does not number those, nor do we."""
-        handles = [self.ask("HandleByIndex", index) for index in range(self.ask("Count") or 0)]
+        handles = [self._ask("HandleByIndex", index) for index in range(self._ask("Count") or 0)]
         devices = []
         for position, handle in enumerate(handle for handle in handles if handle is not None):
-            uuid = self.ask("UUID", handle) or f"GPU-{position}"
-            whole = Device(handle, uuid, self.ask("Name", handle) or "", position, ())
-            is_split = (self.ask("MigMode", handle) or [0])[0]
+            uuid = self._ask("UUID", handle) or f"GPU-{position}"
+            whole = Device(uuid, self._ask("Name", handle) or "", position, ())
+            self._handles[uuid] = handle
+            is_split = (self._ask("MigMode", handle) or [0])[0]
             devices += self._instances(whole) if is_split else [whole]
         return devices
 
-    def processes(self, device: Device) -> dict[int, int | None] | None:
-        """The bytes that each process holds on the device, by pid."""
+    def processes(self, uuid: str) -> list[tuple[int, int | None]] | None:
+        """The pid of each process on the device, with the bytes that it holds there."""
+        handle = self._handles[uuid]
         for version in ("_v3", "_v2"):
-            plain = self.ask(f"ComputeRunningProcesses{version}", device.handle)
+            plain = self._ask(f"ComputeRunningProcesses{version}", handle)
             if plain is not None:
-                clients = self.ask(f"MPSComputeRunningProcesses{version}", device.handle) or []
-                return {process.pid: process.usedGpuMemory for process in (*plain, *clients)}
+                clients = self._ask(f"MPSComputeRunningProcesses{version}", handle) or []
+                return [(process.pid, process.usedGpuMemory) for process in (*plain, *clients)]
         return None
 
+    def reading(self, uuid: str) -> Reading:
+        handle = self._handles[uuid]
+        rates, memory = self._ask("UtilizationRates", handle), self._ask("MemoryInfo", handle)
+        return Reading(
+            None if rates is None else rates.gpu,
+            None if memory is None else memory.used,
+            None if memory is None else memory.total,
+            self._ask("TotalEnergyConsumption", handle),
+            self._ask("PowerUsage", handle),
+        )
+
     def _instances(self, whole: Device) -> list[Device]:
-        instances = []
-        for index in range(self.ask("MaxMigDeviceCount", whole.handle) or 0):
-            handle = self.ask("MigDeviceHandleByIndex", whole.handle, index)
+        instances, parent = [], self._handles[whole.uuid]
+        for index in range(self._ask("MaxMigDeviceCount", parent) or 0):
+            handle = self._ask("MigDeviceHandleByIndex", parent, index)
             if handle is not None:  # the indices have gaps
-                ids = self.ask("GpuInstanceId", handle), self.ask("ComputeInstanceId", handle)
+                ids = self._ask("GpuInstanceId", handle), self._ask("ComputeInstanceId", handle)
                 old_name = f"MIG-{whole.uuid}/{ids[0]}/{ids[1]}"
-                uuid = self.ask("UUID", handle) or old_name
-                name = self.ask("Name", handle) or whole.name
-                instances.append(Device(handle, uuid, name, whole.position, (old_name, whole.uuid)))
+                uuid = self._ask("UUID", handle) or old_name
+                name = self._ask("Name", handle) or whole.name
+                self._handles[uuid] = handle
+                instances.append(Device(uuid, name, whole.position, (old_name, whole.uuid)))
         return instances
 
 

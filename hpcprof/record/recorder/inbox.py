@@ -2,11 +2,10 @@
 
 import os
 import socket
-import struct
 import sys
 from typing import NamedTuple
 
-_CREDENTIALS = struct.Struct("3i")
+from hpcprof.system.sockets import pid_of_own_user
 
 
 class Message(NamedTuple):
@@ -44,9 +43,7 @@ class Inbox:
 
 
 def _receive(connection: socket.socket) -> Message | None:
-    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(peer)
-    if uid != os.geteuid():  # an abstract socket has no permissions of its own
+    if (pid := pid_of_own_user(connection)) is None:
         return None
     connection.settimeout(1)  # the message follows the connection at once
     try:

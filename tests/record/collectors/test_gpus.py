@@ -1,7 +1,6 @@
 """The GPU collector, through the real nvidia-ml-py, against a stand-in for NVIDIA's library."""
 
 import ctypes
-import json
 import math
 import os
 import time
@@ -9,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from hpcprof.record.collectors import node_gpus
 from hpcprof.record.collectors.base import Rank, Tick
 from hpcprof.record.collectors.gpus import GpuCollector
-from hpcprof.store.schema import Fact
 from hpcprof.store.sheet import Sheet
-from tests.support.jobs import PYTHON, run_job
+from hpcprof.system.nvml import Nvml
+from tests.support.jobs import PYTHON, run_job, start_job
 from tests.support.nvml import build_stand_in
 
 ME, NEIGHBOUR = os.getpid(), os.getppid()
@@ -26,13 +26,10 @@ SPLIT = "gpu GPU-aa11 0 90000 split\nmig 0 MIG-c1 0\nmig 0 MIG-d2 3\n"
 class KeptSheet(Sheet):
     def __init__(self):
         super().__init__(0, 1)
-        self.gpus, self.facts = {}, {}
+        self.gpus = {}
 
     def put(self, key, values):
-        if isinstance(values, Fact):
-            self.facts[key] = json.loads(values.value)
-        else:
-            self.gpus[key] = values
+        self.gpus[key] = values
         return super().put(key, values)
 
 
@@ -45,7 +42,7 @@ def variables(tmp_path_factory):
 
 
 @pytest.fixture
-def watch(variables, monkeypatch):
+def watch(variables, monkeypatch, tmp_path_factory):
     """Gives the sheet and the last tick, after a tick of 1 s on each state of the machine."""
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
@@ -55,7 +52,7 @@ def watch(variables, monkeypatch):
         if setting is not None:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
         sheet = KeptSheet()
-        collector = GpuCollector(Rank(0, Path(), 0.0, pytest.fail), sheet)
+        collector = GpuCollector(Rank(0, tmp_path_factory.mktemp("run"), 0.0, pytest.fail), sheet)
         for number, machine in enumerate(machines, 1):
             Path(variables["NVML_STAND_IN"]).write_text(machine)
             tick = Tick(float(number), [ME], last=False)
@@ -164,6 +161,44 @@ def test_a_broken_driver_is_named_and_an_absent_one_is_not(watch):
     assert "version mismatch" in watch("init 18\n")[0].facts["gpu_not_observed"]
     assert watch("init 9\n")[0].facts == {}
     watch("init 0\n")
+
+
+def test_a_node_asks_the_driver_as_often_for_many_ranks_as_for_one(
+    watch, variables, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(node_gpus, "FRESH_SEC", math.inf)  # however slowly this machine runs
+    Path(variables["NVML_STAND_IN"]).write_text(f"{THREE}process GPU-bb22 {ME} 100\n")
+    queries, ask = [], Nvml._ask
+    monkeypatch.setattr(Nvml, "_ask", lambda *words: queries.append(words[1]) or ask(*words))
+
+    def n_queries(n_ranks):
+        queries.clear()
+        ranks = [Rank(n, tmp_path / str(n_ranks), 0.0, pytest.fail) for n in range(n_ranks)]
+        collectors = [GpuCollector(rank, KeptSheet()) for rank in ranks]
+        for second in (1.0, 2.0, 3.0):
+            for collector in collectors:
+                collector.collect(Tick(second, [ME], last=False))
+        busy = [collector.sheet.gpus["GPU-bb22"].busy_sec for collector in collectors]
+        assert busy == pytest.approx([2.4] * n_ranks)
+        return len(queries)
+
+    assert n_queries(8) == n_queries(1) > 0
+
+
+def test_another_rank_takes_over_from_the_one_that_asked_the_driver(watch, variables, tmp_path):
+    Path(variables["NVML_STAND_IN"]).write_text(THREE)
+    code = f"""if True:
+        import pathlib, signal
+        from hpcprof.record.collectors.node_gpus import NodeGpus
+        NodeGpus(pathlib.Path({str(tmp_path)!r}), 0).devices()
+        print("serving", flush=True)
+        signal.pause()
+    """
+    node = node_gpus.NodeGpus(tmp_path, 1)
+    with start_job([PYTHON, "-c", code], env=variables) as first:
+        first.wait_until(lambda: "serving" in first.stdout)
+        assert (node.reading("GPU-bb22").busy_percent, node._own) == (80, None)
+    assert node.reading("GPU-bb33").busy_percent == 40
 
 
 def test_without_a_driver_nothing_is_imported():
