@@ -26,6 +26,7 @@ def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataF
                 "elapsed_sec": rows["elapsed_sec"],
                 "rss_growth": observed(rows["rss_bytes"]),
                 "cpu": rows["cpu_sec"],
+                "queued": rows["runnable_sec"],
                 "wait": rows["wait_sec"],
                 "gpu": rows["gpu_busy_sec"],
                 "io_bytes": observed(rows["read_bytes"]) + observed(rows["write_bytes"]),

@@ -12,10 +12,11 @@ import pandas as pd
 
 from hpcprof.analysis.records import Records
 from hpcprof.analysis.state.activity import recent
-from hpcprof.analysis.state.conditions import RUNNING
+from hpcprof.analysis.state.conditions import ENDED, LOST, RUNNING
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.text import format_seconds
 
+_LAG_SEC = 3.0  # beyond a tick, behind the rank that reported last
 _IDLE_CORES = 0.03
 _IDLE_BYTES_PER_SEC = 64 << 10
 _POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test")
@@ -59,17 +60,22 @@ def find_hang(
     )
     if not (waited >= patience / 2).any():
         return None
-    lately = recent(records, ranks, patience / 2)[["cpu", "wait", "gpu", "io_bytes"]]
+    lately = recent(records, ranks, patience / 2)[["cpu", "queued", "wait", "gpu", "io_bytes"]]
     rows = positions.assign(waited_sec=waited).join(lately, "rank")
     rows["is_idle"] = (
-        (rows["cpu"] < _IDLE_CORES)
+        (rows["cpu"] + rows["queued"].fillna(0.0) < _IDLE_CORES)
         & ~(rows["io_bytes"] > _IDLE_BYTES_PER_SEC)
         & ~(rows["gpu"] > 0.05)
     )
+
+    # A rank whose batches are late may have moved on, so it counts as one that makes progress.
+    left_sec = ranks["seen_unix_sec"].max() - ranks["seen_unix_sec"]
+    is_over = ranks["condition"].isin([ENDED, LOST])
+    is_fresh = (ranks["condition"] == RUNNING) & (left_sec <= ranks["interval_sec"] + _LAG_SEC)
+    rows = rows[rows["rank"].isin(ranks["rank"][is_over | is_fresh])]
     by_rank: dict[int, Any] = {row.rank: row for row in rows.itertuples(index=False)}  # type: ignore[misc]
 
-    left_sec = ranks["seen_unix_sec"].max() - ranks["seen_unix_sec"]
-    has_left = (ranks["condition"] != RUNNING) & (left_sec >= patience / 2)
+    has_left = is_over & (left_sec >= patience / 2)
     gone = set(ranks["rank"][has_left].tolist())
     blocked = _blocked(records, by_rank, gone, patience / 2)
     idle = {rank for rank, row in by_rank.items() if _is_stalled(row, patience)} - gone - {*blocked}

@@ -31,7 +31,8 @@ def load(tmp_path, ranks, ago=NOW_SEC):
         for at in (end - 40, end):
             read = int(at * spec.get("read", 0))
             waited = at * spec.get("wait", 1.0)
-            sheet.put(at, s.Resource(at, 0.0, MIB, spec["cpu"] * at, waited, read, 0, s.NAN, -1))
+            point = s.Resource(at, 0.0, MIB, spec["cpu"] * at, waited, read, 0)
+            sheet.put(at, point._replace(runnable_sec=at * spec.get("queued", 0.0)))
         if not is_wait:
             stage = 2 if spec["call"] == "MPI_Finalize" else 1
             status = s.MpiStatus(sheet.rank, len(ranks), SEC, open_ns, 150 * SEC, SEC, stage)
@@ -88,6 +89,12 @@ HEALTHY = {
     "polls between work": [rank("MPI_Iprobe", -2, wait=0.01)] * 2,
     "listening threads": [rank("MPI_Recv", -2, on_listener=True)] * 2,
     "all asleep, none waiting": [IDLE, IDLE],
+    "a rank that gets no core": [BARRIER, rank(cpu=0.01, queued=0.99)],
+    "a rank whose batches are 30 s late": [BARRIER, rank(end_sec=170.0)],
+    "a wait that was over before its batch came": [
+        rank("MPI_Recv", 1, 6.0),
+        rank("MPI_Recv", 0, end_sec=192.0),
+    ],
     "a rank that was not observed": [BARRIER, None],
 }
 
@@ -103,6 +110,11 @@ def test_a_hang_names_the_rank_that_is_waited_for(tmp_path, case, ago):
 @pytest.mark.parametrize("case", HEALTHY)
 def test_waiting_is_not_hanging(tmp_path, case):
     assert load(tmp_path, HEALTHY[case]).hang is None
+
+
+def test_no_hang_is_concluded_while_all_batches_are_late(tmp_path):
+    run = load(tmp_path, HANGS["each receives first"][0], ago=NOW_SEC + 60)
+    assert (run.is_live, run.hang) == (True, None)
 
 
 def test_ranks_in_one_place_are_shown_once(tmp_path):
