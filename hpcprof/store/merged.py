@@ -48,6 +48,7 @@ class Merged:
         self.n_batches = 0  # merged by this object, repeats aside
         self.n_gaps = 0  # times that a rank's batch came before an earlier one
         self.n_refused = 0  # intact frames that broke the format or a limit
+        self.n_damaged = 0  # frames in the journals that could not be read
         self.has_unknown = False  # the run has tables or columns that only a later release knows
         self._codes = {text.encode(): code for code, text in enumerate(self.texts)}
         self._streaks: dict[int, tuple[int, int]] = {}  # by rank: sequences merged with no gap
@@ -58,10 +59,25 @@ class Merged:
         """Every rank's last batch is here. That batch repeats all of the rank's rows."""
         return len(self.ranks) > 0 and bool(self.ranks["ended"].all())
 
+    @property
+    def n_skipped(self) -> int:
+        return self.n_damaged + self.n_refused
+
+    def warnings(self) -> list[str]:
+        """What the tables lack. A skipped batch is no loss once every rank's last one is here."""
+        found = [UPGRADE] if self.has_unknown else []
+        if self.n_skipped and not self.whole:
+            found.append(
+                f"damaged batches in the journals were skipped ({self.n_skipped:,} of them), so "
+                f"totals and rates may be too low, and names may read {NOT_RECORDED}"
+            )
+        return found
+
     def follow(self) -> None:
         """Merge what is new in the journals."""
         try:
-            for frames in journal.follow(self.directory, self.offsets):
+            for frames, n_damaged in journal.follow(self.directory, self.offsets):
+                self.n_damaged += n_damaged
                 self.add(frames)
         finally:
             self.settle()
@@ -69,6 +85,7 @@ class Merged:
     def rewind(self) -> None:
         """Have `follow` start over. What is merged stays."""
         self.offsets.clear()
+        self.n_damaged = self.n_refused = 0
         self._streaks.clear()
 
     def add(self, frames: Iterable[bytes], *, gathered: bool = False) -> None:

@@ -24,6 +24,7 @@ TEXTS: dict[str, np.dtype[Any]] = {"text_bytes": np.dtype("u1"), "text_ends": np
 PROGRESS: dict[str, np.dtype[Any]] = {
     "ranks": RANK,
     "writer": np.dtype([("closed", "<i8"), ("cpu_sec", "<f8")]),
+    "skipped": np.dtype("<i8"),
     "journals": np.dtype([("offset", "<i8"), ("name", "S256")]),
 }
 LAYOUT: dict[str, np.dtype[Any]] = TEXTS | DTYPES | PROGRESS
@@ -46,6 +47,7 @@ class Progress(NamedTuple):
     closed: bool
     writer_cpu_sec: float
     ranks: Array
+    n_skipped: int  # damaged batches before the offsets
 
     @property
     def final(self) -> bool:
@@ -64,7 +66,8 @@ class Profile:
         journals = self._read("journals")
         offsets = {os.fsdecode(name): max(offset, 0) for offset, name in journals.tolist()}
         ((closed, cpu_sec),) = self._read("writer").tolist()
-        self.progress = Progress(offsets, bool(closed), cpu_sec, self._read("ranks"))
+        n_skipped = int(self._read("skipped").sum()) if f"{RAW}/skipped" in file else 0
+        self.progress = Progress(offsets, bool(closed), cpu_sec, self._read("ranks"), n_skipped)
         if len(self.progress.ranks) > MAX_RANKS:
             raise ValueError(f"it claims more than {MAX_RANKS} ranks")
 
@@ -99,6 +102,7 @@ class Profile:
             name not in TABLES or self._dataset(name).dtype.itemsize > DTYPES[name].itemsize
             for name in self._tables
         )
+        merged.n_damaged += max(self.progress.n_skipped - merged.n_skipped, 0)
         ranks = self.progress.ranks
         merged.widen(len(ranks))
         for column in ("sequence", "ended", "gathered"):

@@ -173,6 +173,7 @@ def _progress(merged: Merged, *, closed: bool, cpu_sec: float) -> dict[str, Arra
     return {
         "ranks": merged.ranks,
         "writer": np.array([(closed, cpu_sec)], LAYOUT["writer"]),
+        "skipped": np.array([merged.n_skipped], LAYOUT["skipped"]),
         "journals": np.array(offsets, LAYOUT["journals"]),
     }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 RUNS = "hpcprof-runs"
 PROFILE = "profile.h5"
 JOURNAL = "journal"
-_LAUNCH = "launch"
+LAUNCH = "launch"
 _WRITER_LEFT = "writer-left"
 
 
@@ -35,12 +35,12 @@ def _enter(directory: Path, launch_id: str, rank: int) -> bool:
     journal = directory / JOURNAL
     # In this order: our own writer makes its profile only after the journal is there.
     finished = (directory / PROFILE).exists()
-    if not (journal / _LAUNCH).exists():
+    if not (journal / LAUNCH).exists():
         if finished:
             return False
         _found_journal(directory, launch_id)
     try:
-        return (journal / _LAUNCH).read_text() == launch_id and mark(directory, f"rank-{rank}")
+        return (journal / LAUNCH).read_text() == launch_id and mark(directory, f"rank-{rank}")
     except (FileNotFoundError, NotADirectoryError):
         return False  # a run closed just now, or `journal` is something of the user's
 
@@ -49,7 +49,7 @@ def _found_journal(directory: Path, launch_id: str) -> None:
     draft = directory / f".{JOURNAL}-{os.urandom(6).hex()}"
     draft.mkdir(parents=True)
     try:
-        (draft / _LAUNCH).write_text(launch_id)
+        (draft / LAUNCH).write_text(launch_id)
         draft.rename(directory / JOURNAL)
     except OSError as error:
         _remove(draft)

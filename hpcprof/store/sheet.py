@@ -5,14 +5,15 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from hpcprof.store import batch
-from hpcprof.store.facts import Key, Value, to_json
+from hpcprof.store.facts import LIMITS, Key, Value, to_json
 from hpcprof.store.schema import NAMES, SERIES, TABLES, Fact, Row
 from hpcprof.text import FOLDED, fit_bytes
 
-FULL_EVERY = 64  # ticks between batches that repeat every total and text
+FULL_EVERY = 64  # ticks between batches that repeat every total and text; fewer at first
 MAX_TEXTS = 65_536
 MAX_TEXT_BYTES = 65_536
 MAX_ALL_TEXT_BYTES = 8 << 20
+MAX_FACT_BYTES = 256 << 10  # of all of one fact's values; past it, that fact is stored rarely
 
 
 class _Table:
@@ -33,6 +34,8 @@ class Sheet:
         self.n_ranks = n_ranks
         self.sequence = 0
         self.facts: dict[str, Any] = {}
+        self._new_facts: dict[str, None] = {}
+        self._fact_bytes: dict[str, int] = {}
         self._tables = {TABLES[name]: _Table(number, name) for number, name in NAMES.items()}
         self._texts = {"": 0, FOLDED: 1}
         self._encoded = [b"", FOLDED.encode()]
@@ -57,8 +60,12 @@ class Sheet:
 
     def fact(self, key: Key[Value], value: Value | None) -> None:
         """Set a fact, or with None withdraw it."""
-        self.facts[key] = to_json(value)
-        self.put(key, Fact(key, json.dumps(self.facts[key])))
+        self.facts[key], self._new_facts[key] = to_json(value), None
+
+    def limit_hit(self, sentence: str) -> None:
+        """Have the report name a limit, and what is folded or dropped past it."""
+        if sentence not in (said := self.known(LIMITS) or []):
+            self.fact(LIMITS, [*said, sentence])
 
     def known(self, key: Key[Value]) -> Value | None:
         stored = self.facts.get(key)
@@ -76,7 +83,10 @@ class Sheet:
     def cut(self, *, full: bool = False, last: bool = False) -> bytes:
         """The next batch. A series is repeated only on request and at the end: it is long."""
         with_series = full or last
-        full = with_series or self.sequence % FULL_EVERY == 0
+        # Early repeats, so that one damaged batch cannot cost a short run all of a rank's names.
+        is_round = self.sequence.bit_count() <= 1
+        full = with_series or is_round or self.sequence % FULL_EVERY == 0
+        self._put_facts(all_of_them=is_round or last)
         self.sequence += 1
         rows = {}
         for table in self._tables.values():
@@ -91,12 +101,33 @@ class Sheet:
         texts = enumerate(self._encoded[first:], first)
         return batch.encode(self.rank, self.n_ranks, self.sequence, flags, texts, rows)
 
+    def _put_facts(self, all_of_them: bool) -> None:
+        """Only a tick's last value is stored, and outside the limit on texts: it always fits."""
+        for key in list(self._new_facts):
+            if self._fact_bytes.get(key, 0) > MAX_FACT_BYTES and not all_of_them:
+                self.limit_hit(
+                    f"'{key}' changed very often, so a live or killed run may show an earlier value"
+                )
+                continue
+            del self._new_facts[key]
+            value = json.dumps(self.facts[key])
+            for text in (key, value):
+                if text not in self._texts:
+                    self._fact_bytes[key] = self._fact_bytes.get(key, 0) + self._add_text(text)
+            self.put(key, Fact(key, value))
+
     def _number_of(self, text: str) -> int:
-        number = self._texts.get(text)
-        if number is None:
+        if text not in self._texts:
             if len(self._encoded) >= MAX_TEXTS or self._text_bytes >= MAX_ALL_TEXT_BYTES:
+                self.limit_hit(
+                    f"a rank keeps {MAX_TEXTS:,} names, or {MAX_ALL_TEXT_BYTES >> 20} MiB of them; "
+                    f"later ones read {FOLDED}"
+                )
                 return self._texts[FOLDED]
-            number = self._texts[text] = len(self._encoded)
-            self._encoded.append(fit_bytes(text, MAX_TEXT_BYTES))
-            self._text_bytes += len(self._encoded[-1])
-        return number
+            self._text_bytes += self._add_text(text)
+        return self._texts[text]
+
+    def _add_text(self, text: str) -> int:
+        self._texts[text] = len(self._encoded)
+        self._encoded.append(fit_bytes(text, MAX_TEXT_BYTES))
+        return len(self._encoded[-1])

@@ -10,6 +10,7 @@ import pytest
 import hpcprof
 from tests.support.compilers import compile_program
 from tests.support.jobs import launch_line, run_job, start_job
+from tests.support.matrix import slow
 from tests.support.processes import signal_all
 from tests.support.victims import (
     Victim,
@@ -194,3 +195,20 @@ def test_an_error_in_a_sampler(tmp_path):
     run = hpcprof.load(victim.out)
     assert_exact(run, victim)
     assert run.resources.empty
+
+
+@pytest.mark.parametrize("mishap", ["removed", slow("truncated")])
+def test_a_job_whose_journal_is_lost_still_ends_complete(mishap, tmp_path):
+    out = tmp_path / "run"
+    command = ["hpcprof", "run", "-o", out, "--interval", "0.1", "sh", "-c"]
+    command.append("until [ -e go ]; do sleep 0.05; done")
+    with start_job(command, launcher="mpiexec", ranks=2, cwd=tmp_path) as job:
+        job.wait_until(lambda: (out / "profile.h5").exists() and len(hpcprof.load(out).ranks) == 2)
+        if mishap == "removed":
+            (out / "journal").rename(tmp_path / "gone")  # at a stroke: the ranks make it again
+        else:
+            os.truncate(next(out.glob("journal/*.hpj")), 0)
+        (tmp_path / "go").touch()
+        assert job.wait() == 0
+    run = hpcprof.load(out)
+    assert (run.state, run.partial, run.info["warnings"]) == ("complete", False, [])

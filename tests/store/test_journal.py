@@ -1,12 +1,13 @@
 import os
 import random
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hpcprof.store import batch, journal
+from hpcprof.store import batch, journal, rundir
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def frame(sequence, size=10, rank=0):
 
 
 def read(directory, offsets):
-    return [frame for frames in journal.follow(directory, offsets) for frame in frames]
+    return [frame for block in journal.follow(directory, offsets) for frame in block.frames]
 
 
 def test_appenders_of_one_node_share_a_file_without_tearing(directory):
@@ -62,6 +63,38 @@ def test_a_removed_folder_is_not_made_again(tmp_path):
         journal.Appender(tmp_path, "node1").append(frame(1))
     assert os.listdir(tmp_path) == []
     assert read(tmp_path, {}) == []
+
+
+@pytest.mark.parametrize("mishap", ["file removed", "folder removed", "truncated"])
+def test_a_journal_that_is_lost_is_begun_again_where_readers_find_it(directory, mishap):
+    (directory / "journal" / "launch").write_text("ours")
+    appender, offsets = journal.Appender(directory, "node1"), {}
+    assert appender.append(frame(1, 500))
+    assert read(directory, offsets) == [frame(1, 500)]
+    if mishap == "truncated":
+        os.truncate(appender.path, 0)
+    elif mishap == "file removed":
+        appender.path.unlink()
+    else:
+        shutil.rmtree(directory / "journal")
+    assert [appender.append(frame(2)), appender.append(frame(3))] == [False, True]
+    assert read(directory, offsets) == [frame(2), frame(3)]
+    assert (directory / "journal" / "launch").read_text() == "ours"
+    appender.close()
+
+
+@pytest.mark.parametrize("successor", [None, "theirs"])
+def test_a_removed_run_stays_removed_and_its_successor_is_left_alone(tmp_path, successor):
+    directory = rundir.claim(tmp_path / "run", "ours", 0)
+    appender = journal.Appender(directory, "node1")
+    appender.append(frame(1))
+    shutil.rmtree(directory)
+    if successor:
+        rundir.claim(directory, successor, 0)
+    with pytest.raises(OSError, match="another run" if successor else "No such file"):
+        appender.append(frame(2))
+    assert (directory.exists(), read(directory, {})) == (bool(successor), [])
+    appender.close()
 
 
 def test_any_host_name_stays_inside_the_folder(directory):

@@ -27,7 +27,7 @@ def play(ticks):
     batches = []
     for rank, entered, full in ticks:
         sheet, own = sheets[rank], totals[rank]
-        full = full or sheet.sequence == 0
+        full = full or sheet.sequence in (0, 1, 2, 4, 8, 16)
         new = entered - own.keys()
         for i in sorted(entered):
             total = own.get(i, (0, 0))[1] + 1 + rank

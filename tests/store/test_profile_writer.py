@@ -59,7 +59,7 @@ def test_h5dump_reads_the_closed_profile(closed):
 def test_a_live_row_gets_its_name_and_path_when_they_arrive(tmp_path):
     sheet = SimulatedRun(tmp_path, 1).sheets[0]
     sheet.put("inner", region("inner", 1, sheet.put("outer", region("outer", 1))))
-    early = sheet.cut()
+    early, *_ = [sheet.cut() for _ in range(3)]  # the fourth is the first that repeats nothing
     sheet.put("inner", region("inner", 2, 0))
     merged = Merged(tmp_path)
     live = profile_writer.LiveProfile(merged, tmp_path)

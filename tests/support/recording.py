@@ -1,7 +1,6 @@
 """The real collectors, fed by the real ledgers and channel, but ticked by the test itself."""
 
 import contextlib
-import json
 import time
 
 from hpcprof.measure.runtime import link
@@ -60,7 +59,7 @@ class Recording:
 
     def facts(self):
         self.tick()
-        return {fact.key: json.loads(fact.value) for fact in self.sheet.rows(schema.Fact)}
+        return self.sheet.facts
 
 
 @contextlib.contextmanager

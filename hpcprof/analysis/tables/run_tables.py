@@ -18,7 +18,6 @@ from hpcprof.analysis.tables.ranks import OwnCost, overview, own_cost
 from hpcprof.analysis.thresholds import DEFAULTS
 from hpcprof.errors import HpcprofError
 from hpcprof.store import facts
-from hpcprof.store.merged import UPGRADE
 from hpcprof.store.snapshot import Snapshot
 
 
@@ -79,7 +78,7 @@ class RunTables:
             "mpi_library": (self.records.fact(facts.MPI) or facts.MpiLibrary()).library,
             **{key: getattr(job, key) or {} for key in groups},
             "time_limit": self.fact(facts.TIME_LIMIT),
-            "warnings": [UPGRADE] * self._snapshot.merged.has_unknown + [*dict.fromkeys(warnings)],
+            "warnings": [*self._snapshot.merged.warnings(), *dict.fromkeys(warnings)],
         }
 
     def facts(self, key: str) -> dict[int, Any]:

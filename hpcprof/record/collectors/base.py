@@ -6,6 +6,7 @@ from typing import Any
 
 from hpcprof.store.schema import NAN
 from hpcprof.store.sheet import Sheet
+from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import Ledger
 
 Handlers = Mapping[type, Callable[[Any], None]]
@@ -48,6 +49,11 @@ class Collector:
     def __init__(self, rank: Rank, sheet: Sheet) -> None:
         self.rank = rank
         self.sheet = sheet
+
+    def fold(self, most: int, things: str) -> str:
+        """The name of the row for all that is past a limit. The report then names that limit."""
+        self.sheet.limit_hit(f"a rank keeps {most:,} {things}; the rest are added up as {FOLDED}")
+        return FOLDED
 
     def adopt(self, ledger: Ledger) -> None:
         """Take a process's ledger of `ledger_kind`. Let go of it once it is finished and read."""

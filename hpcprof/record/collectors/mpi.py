@@ -8,7 +8,6 @@ from hpcprof.record.symbols.site_names import SiteNames
 from hpcprof.store import facts
 from hpcprof.store.schema import MpiCall, MpiNow, MpiPeer, MpiSize, MpiStatus
 from hpcprof.store.sheet import Sheet
-from hpcprof.text import FOLDED
 from hpcprof.wire import ledger, mpi_ledger
 from hpcprof.wire.mpi_ledger import CallSite
 
@@ -122,7 +121,8 @@ class MpiCalls(Collector):
     def _site(self, place: CallSite) -> str:
         if place.module:
             return self._names.name(place.module, place.offset)
-        return FOLDED if place.offset == mpi_ledger.FOLDED_MODULE else ""
+        is_folded = place.offset == mpi_ledger.FOLDED_MODULE
+        return self.fold(Totals.MAX_PLACES, "MPI call sites") if is_folded else ""
 
 
 def _combine(candidates: list[MpiStatus | None]) -> MpiStatus:

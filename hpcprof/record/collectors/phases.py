@@ -66,8 +66,8 @@ class PhaseCollector(Collector):
             self._write_summaries(tick)
 
     def _fitting(self, name: str) -> str:
-        if name not in self._phases and len(self._phases) >= MAX_PHASES:
-            name = FOLDED
+        if name == FOLDED or (name not in self._phases and len(self._phases) >= MAX_PHASES):
+            name = self.fold(MAX_PHASES, "phases")
         if name not in self._phases:
             self._phases[name] = _Phase(self.sheet, name)
         return name

@@ -9,7 +9,7 @@ from hpcprof.store.schema import Region, RegionBin
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import REGIONS, Ledger
-from hpcprof.wire.region_ledger import FOLDED_PATH, MAX_PATHS, TOP, bin_start
+from hpcprof.wire.region_ledger import FOLDED_PATH, MAX_DEPTH, MAX_PATHS, TOP, bin_start
 
 BIN_GROWTH = 1.25
 
@@ -132,6 +132,8 @@ class RegionCollector(Collector):
         del self._sources[source]
 
     def _put(self, path: _Path) -> None:
+        if path.name == FOLDED:
+            self.fold(MAX_PATHS - 2, f"call paths of regions, each up to {MAX_DEPTH} deep")
         region = reduce(_plus, self._parts(path))
         parent = path.parent.row if path.parent else -1
         path.row = self.sheet.put(path, Region(path.name, parent, *region[2:]))

@@ -7,7 +7,7 @@ from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.schema import NAN, Scalar, ScalarTotal
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
-from hpcprof.text import FOLDED, fit_bytes
+from hpcprof.text import fit_bytes
 from hpcprof.wire.records import LoggedValue
 from hpcprof.wire.region_ledger import MAX_NAME_BYTES
 
@@ -69,7 +69,7 @@ class ScalarCollector(Collector):
     def _key_for(self, name: str) -> _Key:
         name = fit_bytes(name, MAX_NAME_BYTES).decode()
         if name not in self._keys and len(self._keys) >= MAX_KEYS:
-            name = FOLDED
+            name = self.fold(MAX_KEYS, "logged keys")
         if name not in self._keys:
             limit = MAX_POINTS if len(self._keys) < LONG_KEYS else FEW_POINTS
             self._keys[name] = _Key(self.sheet, name, limit)

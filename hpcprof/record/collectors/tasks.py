@@ -6,7 +6,6 @@ from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.schema import Task, TaskTotal
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
-from hpcprof.text import FOLDED
 from hpcprof.wire.records import SavedTask
 
 MAX_NAMES = 256
@@ -52,7 +51,7 @@ class TaskCollector(Collector):
     def _on_task(self, saved: SavedTask) -> None:
         name = saved.taskname
         if name not in self._totals and len(self._totals) >= MAX_NAMES:
-            name = FOLDED
+            name = self.fold(MAX_NAMES, "task names")
         task = Task(name, *saved[1:])
         if name in self._totals:
             self._totals[name] = _with(self._totals[name], task)

@@ -9,7 +9,6 @@ from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.store.schema import Thread
 from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
-from hpcprof.text import FOLDED
 
 MAX_THREADS = 1024
 Id = tuple[int, int]  # pid and tid
@@ -59,7 +58,7 @@ class ThreadCollector(Collector):
         if name == proc.SAMPLER_THREAD:
             return
         if who not in self._rows and len(self._rows) >= MAX_THREADS:
-            who, name = _REST, FOLDED
+            who, name = _REST, self.fold(MAX_THREADS, "threads")
         row = self._rows.get(who) or Thread(*who, name, 0.0, 0.0)
         self._rows[who] = Thread(*who, name, row.cpu_sec + cpu_sec, row.queued_sec + queued_sec)
         self._changed.add(who)

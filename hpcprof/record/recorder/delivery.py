@@ -98,8 +98,7 @@ class Delivery:
                 self._journal = self._journal or journal.Appender(
                     self._directory, os.uname().nodename
                 )
-                self._journal.append(frame)
-                self.journal_has_gap = False
+                self.journal_has_gap = not self._journal.append(frame)
             except OSError as error:
                 self.journal_has_gap = True
                 self._warnings.add(f"cannot write to {self._directory}: {error.strerror}")

@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from hpcprof.errors import HpcprofError
+from hpcprof.system import proc
 from hpcprof.toolbox.pickles.formats import decompressed
 from hpcprof.toolbox.pickles.jar import measure_object
 from hpcprof.toolbox.pickles.tally import Progress
 
 
 def _memory_bytes(field: str) -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
+    return proc.status_bytes("self", field)
 
 
 def _load(path: str, kind: str) -> object:

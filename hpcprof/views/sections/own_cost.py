@@ -1,7 +1,7 @@
 """What hpcprof itself took from the job."""
 
 from hpcprof.analysis.run import RunAnalysis
-from hpcprof.views.figures import percent, plural, seconds, size
+from hpcprof.views.figures import percent, seconds, size
 from hpcprof.views.model import Detail, Section, Text
 from hpcprof.views.sections import section
 
@@ -18,6 +18,4 @@ def own_cost(run: RunAnalysis, detail: Detail) -> Section | None:
         words += f" (the writer: {seconds(cost.writer_cpu_sec)})"
     if cost.rss_bytes is not None:
         words += f"; {size(cost.rss_bytes)} a recorder"
-    if cost.dropped_records:
-        words += f"; {plural(cost.dropped_records, 'record')} dropped by a full channel"
     return Section("hpcprof's own cost", [Text(words)])

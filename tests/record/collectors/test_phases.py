@@ -102,6 +102,7 @@ def test_names_are_text_and_limited(recorder):
     found = summaries(recorder)
     assert {"a/b é_rate", "../x_rate", "nul\\x00_rate"} <= set(found)
     assert found[f"{FOLDED}_samples"].tolist() == [1] * 5
+    assert "64 phases" in recorder.facts()["limits"][0]
     assert len(recorder.sheet.rows(schema.Phase)) == MAX_PHASES + 1
 
 

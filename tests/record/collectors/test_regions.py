@@ -202,6 +202,7 @@ def test_depth_past_the_limit_is_folded(recorder):
         watch.sleep(0.01)
     regions = recorder.regions()
     assert (len(regions), regions[FOLDED].counts) == (MAX_DEPTH + 1, 10)
+    assert "64 deep" in recorder.facts()["limits"][0]
     assert watch.brackets(regions[FOLDED].time_ns / 1e9)
 
 

@@ -45,6 +45,7 @@ def test_keys_past_the_limit_are_folded(recorder):
     recorder.tick()
     totals = recorder.sheet.rows(schema.ScalarTotal)
     assert (len(totals), totals[-1][:2]) == (scalars.MAX_KEYS + 1, (FOLDED, 5))
+    assert "256 logged keys" in recorder.facts()["limits"][0]
 
 
 def test_task_totals_cover_all_tasks(recorder):
@@ -75,3 +76,4 @@ def test_task_names_past_the_limit_are_folded(recorder):
     recorder.tick()
     counts = {total.taskname: total.counts for total in recorder.sheet.rows(schema.TaskTotal)}
     assert (len(counts), counts[FOLDED]) == (tasks.MAX_NAMES + 1, 5)
+    assert "256 task names" in recorder.facts()["limits"][0]
