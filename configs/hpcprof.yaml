@@ -18,6 +18,8 @@ collectors:
   mpi: true
   stacks: true
   threads: true
+  native: true
+  timer_signal: false     # sample by a signal where the kernel refuses; see docs/sampling.md
   gpu: true
   cprofile: false
 

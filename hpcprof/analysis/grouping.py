@@ -90,6 +90,15 @@ def merge_trees(table: Array, labels: Array) -> Forest:
     return Forest(node_of_row, parent_row, first_row, above[first_row], depth[first_row])
 
 
+def with_descendants(forest: Forest, own: Array) -> Array:
+    """By node, its figures plus those of all the nodes below it."""
+    totals = own.copy()
+    for depth in range(forest.depth.max(initial=0), 0, -1):
+        nodes = slice(*np.searchsorted(forest.depth, [depth, depth + 1]))
+        np.add.at(totals, forest.parent[nodes], totals[nodes].copy())
+    return totals
+
+
 def _depths(parent_row: Array) -> Array:
     depth = (parent_row >= 0).astype(np.int64)
     ancestor = parent_row.copy()

@@ -122,6 +122,8 @@ def once(function: Callable[[Records], Value]) -> Callable[[Records], Value]:
 
 def reader(function: Reader) -> Reader:
     """Declare a table of `Run`, which takes the function's name and its docstring."""
+    if function.__name__ in READERS:
+        raise ValueError(f"a table of Run is named {function.__name__} already")
     READERS[function.__name__] = once(function)
     return READERS[function.__name__]
 

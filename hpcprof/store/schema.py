@@ -300,3 +300,82 @@ class Thread(NamedTuple):
     name: str
     cpu_sec: float
     queued_sec: float  # ready to run, but with no core
+
+
+@table("native_status", 26)
+class NativeStatus(NamedTuple):
+    """A rank's one row about its native samples. `now` is the stack that NativeNow holds."""
+
+    main_pid: int
+    main_tid: int  # the thread that drives the rank
+    refused_threads: int  # that the kernel would not sample
+    lost_us: int  # of samples that found no room
+    now_pid: int = -1
+    now_tid: int = -1
+    now_depth: int = 0
+    now_is_blocked: int = 0
+    now_elapsed_sec: float = NAN
+
+
+@table("native_libraries", 27)
+class NativeLibrary(NamedTuple):
+    """A file of code that the rank has loaded, with the CPU time of the samples that fell in it."""
+
+    path: str
+    work_us: int
+    mpi_us: int  # below an MPI call
+    idle_us: int  # spinning, in wait for other threads
+    main_work_us: int  # the main thread's part of work_us
+
+
+@table("native_frames", 28)
+class NativeFrame(NamedTuple):
+    """What a stack is made of. Only a native function has times."""
+
+    function: str
+    kind: str  # "native", "interpreter", "python", "mpi", "idle" or "note"
+    library: int  # a row; -1 for none
+    file: str
+    line: int
+    self_us: int  # work, without callees
+    work_us: int  # with callees
+    time_us: int  # and with the MPI calls and the spinning below it
+
+
+# Whose samples a NativeStack holds. PYTHON_THREAD is a main thread that Stack's rows cover too.
+OTHER_THREAD, MAIN_THREAD, PYTHON_THREAD = range(3)
+# The notes that stand for Python frames which could not be read, or are all hpcprof's.
+UNKNOWN_LINE, OWN_CODE = "(unknown line)", "(hpcprof)"
+
+
+@table("native_stacks", 29)
+class NativeStack(NamedTuple):
+    """A node of the tree of native samples. Times are its own, without its children's."""
+
+    parent: int  # a row; -1 at the top
+    frame: int  # a row
+    thread: int
+    work_us: int
+    mpi_us: int
+    idle_us: int
+
+
+@table("native_threads", 30)
+class NativeThread(NamedTuple):
+    """A thread's samples. The threads past a limit share one row, whose pid and tid are -1."""
+
+    pid: int
+    tid: int
+    work_us: int
+    mpi_us: int
+    idle_us: int
+    parallel_us: int  # the part of work_us inside a parallel region of OpenMP or OpenBLAS
+    samples: int
+    whole_samples: int  # whose stack reached the thread's start
+
+
+@table("native_now", 31)
+class NativeNow(NamedTuple):
+    """The latest stack, from the outermost frame in. Rows from `now_depth` on are left over."""
+
+    frame: int  # a row

@@ -164,3 +164,11 @@ def children(pid: Pid, tid: int, read: Read = read) -> list[int]:
 def pid_space() -> tuple[str, str]:
     """The boot and the namespace in which this process's pids have their meaning."""
     return read("sys/kernel/random/boot_id").decode().strip(), os.readlink("/proc/self/ns/pid")
+
+
+def perf_event_paranoid() -> int | None:
+    """How far the kernel restricts perf_event_open. None if it lacks that call."""
+    try:
+        return int(read("sys/kernel/perf_event_paranoid"))
+    except GONE:
+        return None

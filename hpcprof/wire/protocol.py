@@ -3,6 +3,7 @@
 The recorder closes a connection when it has done what was asked, which is its only answer.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 ADDRESS_VARIABLE = "HPCPROF_RECORDER"
 SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # `Settings`, as a JSON object
 BOOT_VARIABLE = "HPCPROF_BOOT"  # set for the one Python that `hpcprof run` starts itself
+SAMPLER_VARIABLE = "HPCPROF_SAMPLER"  # where the timer signal's handler sends its samples
 
 LEDGER = b"L"  # with a ledger's descriptor
 GATHER = b"G"  # with a stream: this rank's batches go down it, and on rank 0 all come back up
@@ -34,6 +36,10 @@ class Settings(NamedTuple):
     abort_on_exception: bool = False
     collectors: Sequence[str] = ()  # those that are on
     parent_of_python: int | None = None  # the recorder's pid, if it started this Python itself
+
+
+def sampler_address(recorder_pid: int) -> str:
+    return f"hpcprof-samples-{os.stat('/proc/self/ns/pid').st_ino}-{recorder_pid}"
 
 
 def module_command(module: str, *arguments: str) -> list[str]:

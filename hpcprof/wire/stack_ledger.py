@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hpcprof.wire.ledger import HEADER, Ledger
 
 MAX_NODES = 6144
-_TOTALS = struct.Struct("=QQQ")  # own CPU, samples, nodes
+_TOTALS = struct.Struct("=QQQQ")  # own CPU, samples, nodes, the sampled thread
 _HERE = struct.Struct("=IIIIQQ")  # version, then the fields of Here
 _NODE = struct.Struct("=iIIIQQ")
 _HERE_AT = HEADER.size + _TOTALS.size
@@ -36,6 +36,9 @@ class StackLedger:
 
     def own_cpu_ns(self) -> int:
         return int(_TOTALS.unpack_from(self._memory, HEADER.size)[0])
+
+    def thread_id(self) -> int:
+        return int(_TOTALS.unpack_from(self._memory, HEADER.size)[3])
 
     def nodes(self) -> list[Node]:
         n_nodes = min(_TOTALS.unpack_from(self._memory, HEADER.size)[2], MAX_NODES)

@@ -23,6 +23,7 @@ _PACKAGES = {
     "c++": (["c++"], "apt install g++"),
     "gfortran": (["gfortran"], "apt install gfortran"),
     "lmp": (["lmp"], "apt install lammps lammps-examples"),
+    "pw.x": (["pw.x"], "apt install quantum-espresso quantum-espresso-data"),
     "hpcc": (["hpcc"], "apt install hpcc"),
     "h5dump": (["h5dump"], "apt install hdf5-tools"),
     "chromium": (["chromium", "chromedriver"], "apt install chromium chromium-driver"),

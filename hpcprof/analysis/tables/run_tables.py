@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import READERS, Reader, Records
+from hpcprof.analysis.tables import native
 from hpcprof.analysis.tables.efficiency import Efficiency, efficiency, why_unobserved
 from hpcprof.analysis.tables.ranks import OwnCost, overview, own_cost
 from hpcprof.analysis.thresholds import DEFAULTS
@@ -129,7 +130,14 @@ class RunTables:
     @cached_property
     def n_sampled_ranks(self) -> int:
         """The ranks that have stacks. Divide by this to make the sums of stacks per rank."""
-        return len(pd.unique(self.records.table("stacks")["rank"]))
+        ranks = pd.unique(self.records.table("stacks")["rank"])
+        return len(np.union1d(ranks, native.sampled_ranks(self.records)))
+
+    @property
+    def native_not_observed(self) -> str | None:
+        """Why there are no native samples, and what to change. If `native_ranks` has rows, why some
+        threads or the end of the run lack them."""
+        return native.why_not_observed(self.records)
 
 
 def _attribute(read: Reader) -> property:

@@ -5,23 +5,68 @@ import pandas as pd
 
 from hpcprof.analysis.grouping import (
     Forest,
+    find_rows,
     largest_first,
     merge_trees,
     number_groups,
     spread,
     total,
+    with_descendants,
 )
 from hpcprof.analysis.records import Array, Records, once, reader
+from hpcprof.analysis.tables.native import frame_labels
+from hpcprof.analysis.tables.native_paths import native_paths
+from hpcprof.store.batch import MAX_ROWS
+from hpcprof.store.schema import PYTHON_THREAD
+
+
+def _merge(table: Array) -> Forest:
+    return merge_trees(table, number_groups(table["function"], table["file"], table["line"])[0])
 
 
 @once
 def _forest(records: Records) -> Forest:
-    table = records.table("stacks")
-    return merge_trees(table, number_groups(table["function"], table["file"], table["line"])[0])
+    return _merge(records.table("stacks"))
 
 
-def _waiting(records: Records) -> Array:
-    table = records.table("stacks")
+@once
+def all_python_rows(records: Records) -> Array:
+    """The main threads' rows, and in their form the native sampler's of other Python threads."""
+    own, paths = records.table("stacks"), native_paths(records)
+    native, frames = paths.table, records.table("native_frames")
+    is_python = (frame_labels(records)[1]["kind"] == "python").to_numpy()[paths.labels]
+    chosen = is_python & (native["thread"] != PYTHON_THREAD)
+    if not chosen.any():
+        return own
+    below = paths.line_above >= 0
+    work, wait = (
+        total(paths.line_above[below], us[below], len(native))[chosen] / 1e6
+        for us in (native["work_us"] + native["idle_us"], native["mpi_us"])
+    )
+    native = native[chosen]
+    more, frames = (
+        np.zeros(len(native), own.dtype),
+        frames[find_rows(frames, native["rank"], native["frame"])],
+    )
+    more["rank"], more["row"] = native["rank"], native["row"] + MAX_ROWS
+    more["parent"] = np.where(native["parent"] < 0, -1, native["parent"] + MAX_ROWS)
+    more["work_sec"], more["wait_sec"] = work, wait
+    for key in ("function", "file", "line"):
+        more[key] = frames[key]
+    both = np.concatenate([own, more])
+    return both[np.argsort(both["rank"], kind="stable")]
+
+
+@once
+def _all_python(records: Records) -> tuple[Array, Forest, pd.DataFrame]:
+    table = all_python_rows(records)
+    if table is records.table("stacks"):
+        return table, _forest(records), stack_tree(records)
+    forest = _merge(table)
+    return table, forest, _tree(records, table, forest)
+
+
+def _waiting(records: Records, table: Array) -> Array:
     seen = (
         np.isin(table["rank"], records.table("mpi_status")["rank"]) | (table["wait_sec"] > 0).any()
     )
@@ -30,10 +75,10 @@ def _waiting(records: Records) -> Array:
 
 @reader
 def stacks(records: Records) -> pd.DataFrame:
-    """Each rank's sampled stacks: rank, node and parent (as in `stack_tree`), function, file,
-    line, and the node's own work_sec and wait_sec."""
+    """The stacks of each rank's main Python thread: rank, node and parent (as in `stack_tree`),
+    function, file, line, and the node's own work_sec and wait_sec."""
     frame, forest = records.frame("stacks"), _forest(records)
-    frame["wait_sec"] = _waiting(records)
+    frame["wait_sec"] = _waiting(records, records.table("stacks"))
     frame["parent"] = np.maximum(forest.parent[forest.node_of_row], -1)
     frame.insert(1, "node", forest.node_of_row)
     return frame
@@ -43,14 +88,14 @@ def stacks(records: Records) -> pd.DataFrame:
 def stack_tree(records: Records) -> pd.DataFrame:
     """The stacks summed over ranks, parents first: node, parent (-1 at the top), depth,
     function, file, line, work_sec, wait_sec, and with callees total_{work,wait}_sec."""
-    table, forest = records.table("stacks"), _forest(records)
+    return _tree(records, records.table("stacks"), _forest(records))
+
+
+def _tree(records: Records, table: Array, forest: Forest) -> pd.DataFrame:
     first, size = table[forest.first_row], len(forest.first_row)
     work = total(forest.node_of_row, table["work_sec"], size)
-    wait = total(forest.node_of_row, _waiting(records), size)
-    inclusive = np.nan_to_num(np.stack([work, wait], axis=1))
-    for depth in range(forest.depth.max(initial=0), 0, -1):
-        nodes = slice(*np.searchsorted(forest.depth, [depth, depth + 1]))
-        np.add.at(inclusive, forest.parent[nodes], inclusive[nodes].copy())
+    wait = total(forest.node_of_row, _waiting(records, table), size)
+    inclusive = with_descendants(forest, np.nan_to_num(np.stack([work, wait], axis=1)))
     return pd.DataFrame(
         {
             "node": np.arange(size),
@@ -70,7 +115,8 @@ def stack_tree(records: Records) -> pd.DataFrame:
 @reader
 def hot_functions(records: Records) -> pd.DataFrame:
     """Summed over ranks, hottest first: function, file, work_sec, wait_sec, self_sec (both),
-    time_sec (with callees), share (self_sec of all sampled), max_work_sec, max_work_rank."""
+    time_sec (with callees), share (self_sec of all sampled), max_work_sec, max_work_rank.
+    Other threads and workers count with their CPU time."""
     return _hot_spots(records, "function", "file")
 
 
@@ -82,7 +128,7 @@ def hot_lines(records: Records) -> pd.DataFrame:
 
 def _hot_spots(records: Records, *keys: str) -> pd.DataFrame:
     """The tree's nodes, merged by `keys`."""
-    table, forest, tree = records.table("stacks"), _forest(records), stack_tree(records)
+    table, forest, tree = _all_python(records)
     spot, first = number_groups(*(table[key][forest.first_row] for key in keys))
     size = len(first)
     frame = tree.iloc[first][list(keys)].reset_index(drop=True)

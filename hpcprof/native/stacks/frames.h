@@ -1,4 +1,4 @@
-/* Reading a running CPython's frames from another thread, without the GIL.
+/* Reading a running CPython's frames from another thread or process, without the GIL.
  *
  * Any pointer may be stale by the time it is followed. So every read goes through the kernel, which
  * answers a bad address with an error instead of a fault, and what comes back is checked.
@@ -50,14 +50,19 @@ struct frame {
 struct code_place {
     const void *code, *function, *file, *line_table;
     int32_t first_line, offset;
+    int64_t pid;
 };
 
-static pid_t peeked_pid;
+/* The process that is read, and where it has the types that are checked for. */
+static struct peeked {
+    pid_t pid;
+    const void *code_type, *text_type, *bytes_type;
+} peeked;
 
 static int peek(void *to, const void *from, size_t bytes)
 {
     struct iovec here = {to, bytes}, there = {(void *)from, bytes};
-    return syscall(SYS_process_vm_readv, peeked_pid, &here, 1ul, &there, 1ul, 0ul) == (long)bytes;
+    return syscall(SYS_process_vm_readv, peeked.pid, &here, 1ul, &there, 1ul, 0ul) == (long)bytes;
 }
 
 /* Up to `most` frames, the innermost first. Gives their number, or -1 if the stack moved. */
@@ -102,7 +107,7 @@ static int read_place(struct frame frame, struct code_place *place)
 {
     PyCodeObject code;
     size_t bytes = offsetof(PyCodeObject, co_code_adaptive);
-    if (!peek(&code, (void *)frame.code, bytes) || code.ob_base.ob_base.ob_type != &PyCode_Type)
+    if (!peek(&code, (void *)frame.code, bytes) || code.ob_base.ob_base.ob_type != peeked.code_type)
         return 0;
     intptr_t offset = (intptr_t)(frame.instruction - frame.code - bytes) / 2;
     /* A new frame points just before its code. Further off, the frame was being replaced. */
@@ -113,8 +118,9 @@ static int read_place(struct frame frame, struct code_place *place)
         return 0;
 #endif
     }
-    *place = (struct code_place){(void *)frame.code, code.co_qualname,    code.co_filename,
-                                 code.co_linetable,  code.co_firstlineno, (int32_t)offset};
+    *place = (struct code_place){(void *)frame.code, code.co_qualname, code.co_filename,
+                                 code.co_linetable, code.co_firstlineno, (int32_t)offset,
+                                 peeked.pid};
     return 1;
 }
 
@@ -125,7 +131,7 @@ static int read_place(struct frame frame, struct code_place *place)
 static int read_text(const void *address, char text[MAX_TEXT_BYTES])
 {
     PyASCIIObject head;
-    if (!peek(&head, address, sizeof head) || head.ob_base.ob_type != &PyUnicode_Type ||
+    if (!peek(&head, address, sizeof head) || head.ob_base.ob_type != peeked.text_type ||
         !head.state.compact || head.length < 0)
         return 0;
     size_t width = head.state.kind, length = (size_t)head.length;
@@ -163,7 +169,7 @@ static int read_line(const struct code_place *place)
 {
     static uint8_t table[1 << 18];
     PyVarObject head;
-    if (!peek(&head, place->line_table, sizeof head) || head.ob_base.ob_type != &PyBytes_Type)
+    if (!peek(&head, place->line_table, sizeof head) || head.ob_base.ob_type != peeked.bytes_type)
         return 0;
     size_t bytes = Py_MIN((size_t)head.ob_size, sizeof table);
     if (!peek(table, (const char *)place->line_table + offsetof(PyBytesObject, ob_sval), bytes))

@@ -8,38 +8,21 @@
 #include <Python.h>
 
 #include <dlfcn.h>
-#include <sys/prctl.h>
 
+#include "../core/punctual.h"
 #include "frames.h"
 #include "tree.h"
 
 #if FRAMES_ARE_KNOWN
-
-#define MAX_FRAMES 2048
-#define OUTER_DEPTH 64 /* a deeper stack keeps its two ends */
-#define INNER_DEPTH 32
-#define CACHED_PLACES 2048
-
-enum owner { USER, LIBRARY, IMPORT_SYSTEM, HIDDEN };
-
-struct known_place {
-    struct frame frame;
-    struct code_place place;
-    struct site site;
-    enum owner owner;
-};
+#include "paths.h"
 
 /* The sampling thread's own. */
 struct sampler {
     struct tree tree;
-    struct known_place known[CACHED_PLACES];
-    struct frame frames[MAX_FRAMES];
-    const struct known_place *last_at_depth[MAX_FRAMES];
-    struct site path[MAX_FRAMES + 2];
+    struct paths paths;
     PyThreadState *target;
     const void *region_flag, *mpi_state; /* where the timer and the probe show that it waits */
     size_t mpi_call_offset;
-    char own_directory[MAX_TEXT_BYTES], library_directory[MAX_TEXT_BYTES];
     uint64_t start_ns, charged_ns, random;
     double cost_ns; /* of a recent sample, waking up included */
 };
@@ -50,80 +33,9 @@ static pthread_mutex_t lock;
 static pthread_cond_t wake;
 static int running, stopping;
 
-static enum owner owner_of(const char *file)
+static struct site name_site(const char *function, const char *file, uint32_t line)
 {
-    if (starts_with(file, sampler->own_directory) || !strcmp(file, "<frozen runpy>"))
-        return HIDDEN;
-    if (starts_with(file, "<frozen importlib."))
-        return IMPORT_SYSTEM;
-    if (starts_with(file, sampler->library_directory) || starts_with(file, "<frozen ") ||
-        strstr(file, "/site-packages/") || strstr(file, "/dist-packages/"))
-        return LIBRARY;
-    return USER;
-}
-
-static const struct known_place *identify(struct frame frame)
-{
-    struct code_place place;
-    if (!read_place(frame, &place))
-        return NULL;
-    struct known_place *known =
-        &sampler->known[hash_bytes(&place, sizeof place, 0) % CACHED_PLACES];
-    if (!memcmp(&known->place, &place, sizeof place))
-        return known;
-    char function[MAX_TEXT_BYTES], file[MAX_TEXT_BYTES];
-    if (!read_text(place.function, function) || !read_text(place.file, file))
-        return NULL;
-    *known = (struct known_place){.frame = frame, .place = place, .owner = owner_of(file)};
-    if (known->owner == USER || known->owner == LIBRARY)
-        known->site = (struct site){tree_text(&sampler->tree, function),
-                                    tree_text(&sampler->tree, file), (uint32_t)read_line(&place)};
-    return known;
-}
-
-/* Outer frames seldom change, and reading their code is most of a sample's cost. Code that is freed
- * may be replaced by its like at the same address, so every eighth sample reads it all. */
-static const struct known_place *recall(struct frame frame, int depth)
-{
-    const struct known_place *last = sampler->last_at_depth[depth];
-    if (last && sampler->tree.ledger->samples % 8 && !memcmp(&last->frame, &frame, sizeof frame))
-        return last;
-    return sampler->last_at_depth[depth] = identify(frame);
-}
-
-/* Turn the frames into sampler->path, outermost first. Gives its length, or -1. */
-static int make_path(int n_frames, struct site *here)
-{
-    struct site *path = sampler->path;
-    const struct known_place *known = NULL;
-    int depth = 0, importing = 0, in_user_code = 0;
-    if (n_frames == MAX_FRAMES)
-        path[depth++] = FOLDED_SITE;
-    for (const struct frame *frame = sampler->frames + n_frames; frame-- > sampler->frames;) {
-        if (known && !memcmp(frame, frame + 1, sizeof *frame))
-            continue; /* direct recursion is one node */
-        if (!(known = recall(*frame, (int)(sampler->frames + n_frames - 1 - frame))))
-            return -1;
-        if (known->owner == HIDDEN)
-            continue;
-        importing = known->owner == IMPORT_SYSTEM || (importing && known->owner == LIBRARY);
-        if (importing && known->owner == LIBRARY)
-            break; /* a library's own imports would fill the tree */
-        if (importing)
-            continue;
-        path[depth++] = known->site;
-        if (known->owner == USER || !in_user_code)
-            *here = known->site;
-        in_user_code |= known->owner == USER;
-    }
-    if (importing && depth)
-        path[depth++] = IMPORT_SITE;
-    if (depth > OUTER_DEPTH + 1 + INNER_DEPTH) {
-        path[OUTER_DEPTH] = FOLDED_SITE;
-        memmove(path + OUTER_DEPTH + 1, path + depth - INNER_DEPTH, INNER_DEPTH * sizeof *path);
-        depth = OUTER_DEPTH + 1 + INNER_DEPTH;
-    }
-    return depth;
+    return (struct site){tree_text(&sampler->tree, function), tree_text(&sampler->tree, file), line};
 }
 
 static int target_waits(void)
@@ -141,13 +53,13 @@ static void take_sample(void)
 {
     for (int attempt = 0; attempt < 4; attempt++) {
         int waiting = target_waits();
-        int n_frames = read_frames(sampler->target, sampler->frames, MAX_FRAMES);
+        int n_frames = read_frames(sampler->target, sampler->paths.frames, MAX_FRAMES);
         struct site here = {0, 0, 0};
-        int depth = n_frames < 0 ? -1 : make_path(n_frames, &here);
+        int depth = n_frames < 0 ? -1 : make_path(&sampler->paths, n_frames, &here);
         if (depth < 0)
             continue;
         uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-        tree_add(&sampler->tree, sampler->path, depth, waiting, now_ns - sampler->charged_ns,
+        tree_add(&sampler->tree, sampler->paths.path, depth, waiting, now_ns - sampler->charged_ns,
                  now_ns - sampler->start_ns);
         if (here.function)
             tree_set_here(&sampler->tree, here, now_ns);
@@ -167,24 +79,6 @@ static uint64_t next_pause_ns(uint64_t elapsed_ns)
     period = Py_MIN(Py_MAX(period, sampler->cost_ns * thrift), 1e9);
     sampler->random = sampler->random * 6364136223846793005u + 1442695040888963407u;
     return (uint64_t)(period * (0.5 + (double)(sampler->random >> 40) / (1 << 24)));
-}
-
-/* On a busy core a thread may have to wait for the scheduler's tick, which does fall in step with
- * loops. From Linux 6.12, one that asks for a short time slice is let in at once. */
-static void ask_to_be_punctual(void)
-{
-    struct { /* the kernel's struct sched_attr, which only the newest C libraries declare */
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime_ns, deadline_ns, period_ns;
-    } wish;
-    if (!syscall(SYS_sched_getattr, 0, &wish, sizeof wish, 0) && wish.policy == SCHED_OTHER) {
-        wish.runtime_ns = 100000;
-        syscall(SYS_sched_setattr, 0, &wish, 0);
-    }
-    prctl(PR_SET_TIMERSLACK, 1ul, 0ul, 0ul, 0ul);
 }
 
 static void *keep_sampling(void *Py_UNUSED(ignored))
@@ -224,7 +118,7 @@ static int start_thread(void)
 }
 
 /* False in a forked child, which has neither the thread nor the ledger. */
-static int is_started(void) { return sampler && peeked_pid == getpid(); }
+static int is_started(void) { return sampler && peeked.pid == getpid(); }
 
 static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
@@ -250,7 +144,7 @@ static PyObject *start(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "yyK", &own_directory, &library_directory, &region_flag))
         return NULL;
     Py_DECREF(stop(module, NULL));
-    peeked_pid = getpid();
+    peeked = (struct peeked){getpid(), &PyCode_Type, &PyUnicode_Type, &PyBytes_Type};
     int fd, trial;
     if (!peek(&trial, &running, sizeof trial))
         return PyErr_SetFromErrnoWithFilename(PyExc_OSError, "process_vm_readv");
@@ -261,12 +155,12 @@ static PyObject *start(PyObject *module, PyObject *args)
     int failed = !(sampler = calloc(1, sizeof *sampler));
     if (!failed) {
         tree_begin(&sampler->tree, ledger);
+        ledger->thread_id = (uint64_t)syscall(SYS_gettid);
         sampler->target = PyThreadState_Get();
         sampler->region_flag = (const void *)(uintptr_t)region_flag;
         const void *(*find_state)(size_t *) = dlsym(RTLD_DEFAULT, "hpcprof_thread_call");
         sampler->mpi_state = find_state ? find_state(&sampler->mpi_call_offset) : NULL;
-        snprintf(sampler->own_directory, MAX_TEXT_BYTES, "%s/", own_directory);
-        snprintf(sampler->library_directory, MAX_TEXT_BYTES, "%s/", library_directory);
+        paths_begin(&sampler->paths, own_directory, library_directory);
         sampler->random = sampler->start_ns = sampler->charged_ns = clock_ns(CLOCK_MONOTONIC);
         failed = (errno = start_thread());
     }

@@ -5,18 +5,11 @@
 #pragma once
 
 #include "../core/ledger.h"
+#include "site.h"
 
 #define MAX_NODES 6144
 #define TEXT_AREA_BYTES (1 << 18)
 #define SLOTS 16384 /* of each hash table; never more than half full */
-
-/* Texts are offsets into the text area, which starts with these. */
-#define FIRST_TEXTS "\0(other)\0(import)"
-enum { NO_TEXT = 0, FOLDED_TEXT = 1, IMPORT_TEXT = 9 };
-
-struct site {
-    uint32_t function, file, line;
-};
 
 struct node {
     int32_t parent;
@@ -26,7 +19,7 @@ struct node {
 
 struct stacks_ledger {
     struct ledger_header header;
-    uint64_t own_cpu_ns, samples, n_nodes;
+    uint64_t own_cpu_ns, samples, n_nodes, thread_id;
     uint32_t version; /* of the three fields below: odd while they are being written */
     struct site here;
     uint64_t since_ns, seen_ns;
@@ -40,9 +33,6 @@ struct tree {
     uint32_t text_slots[SLOTS];
     uint16_t node_slots[SLOTS]; /* a node's number plus one */
 };
-
-static const struct site FOLDED_SITE = {FOLDED_TEXT, NO_TEXT, 0};
-static const struct site IMPORT_SITE = {IMPORT_TEXT, NO_TEXT, 0};
 
 static int same_site(struct site a, struct site b) { return !memcmp(&a, &b, sizeof a); }
 

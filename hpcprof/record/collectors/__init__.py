@@ -23,6 +23,7 @@ COLLECTORS = (
     Listed("tasks.TaskCollector"),
     Listed("stacks.StackCollector", "stacks"),
     Listed("threads.ThreadCollector", "threads"),
+    Listed("native.collector.NativeCollector", "native"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),

@@ -34,6 +34,7 @@ class Tick:
         self.mpi_wait_sec = NAN
         self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
         self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total
+        self.python_thread_id = 0  # of the thread that the Python stack sampler follows
         self.region_wait_sec = NAN  # in `wait=True` regions but outside MPI
         self.pool_wait_sec = NAN  # sampled, where mpi4py.futures waits outside MPI
         self.gpu_busy_sec = NAN

@@ -14,7 +14,7 @@ from hpcprof.wire.mpi_ledger import CallSite
 MAX_NOW_ROWS = 16
 OUTSIDE = MpiNow("", "", -1, 0.0)
 # How long a tick waits for the names of new sites. Those that come later are sent at a later one.
-PATIENCE_SEC, LAST_PATIENCE_SEC = 0.15, 2.0
+PATIENCE_SEC, LAST_PATIENCE_SEC = 0.15, 1.5
 
 
 class MpiCalls(Collector):
@@ -23,7 +23,7 @@ class MpiCalls(Collector):
     def __init__(self, rank: Rank, sheet: Sheet) -> None:
         super().__init__(rank, sheet)
         self._totals = Totals()
-        self._names = SiteNames()
+        self._names = SiteNames(str(rank.directory))
         self._processes: list[MpiProcess] = []
         self._ended: MpiStatus | None = None  # of the processes that have been let go
         self._ended_in: list[Now] = []  # where the latest of them was

@@ -54,6 +54,10 @@ class StackCollector(Collector):
         for process in self._processes:
             self._read(process)
         self._put_line()
+        for process in self._processes:
+            line = process.line(self.rank.start)
+            if line and line.seen_elapsed_sec > tick.elapsed_sec - _STALE_SEC:
+                tick.python_thread_id = tick.python_thread_id or process.thread_id()
         self._put_times(tick)
         self._processes = [process for process in self._processes if not process.ledger.finished]
         tick.own_cpu_sec += self._own_cpu_ns / 1e9

@@ -60,9 +60,13 @@ def find_executable(name: str) -> str | None:
 def why_no_probe(program: Program) -> str | None:
     if program.is_container_runtime:
         return "hpcprof ran outside the container"
-    if _probe_path() is None:
+    if _library("probe") is None:
         return "this install of hpcprof lacks its MPI probe"
     return elf.why_not_preloadable(program.path)
+
+
+def takes_timer_signal(program: Program, settings: protocol.Settings) -> bool:
+    return {"native", "timer_signal"} <= set(settings.collectors) and not why_no_probe(program)
 
 
 def environment(program: Program, address: str, settings: protocol.Settings) -> dict[str, str]:
@@ -76,11 +80,17 @@ def environment(program: Program, address: str, settings: protocol.Settings) -> 
         # Its sitecustomize takes this out again, before the script starts.
         env[protocol.BOOT_VARIABLE] = "1"
         _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
-    if "mpi" in settings.collectors and (probe := _probe_path()) and not why_no_probe(program):
+    preloads = []
+    if takes_timer_signal(program, settings):
+        env[protocol.SAMPLER_VARIABLE] = protocol.sampler_address(os.getpid())
+        preloads.append(_library("ticker"))
+    if "mpi" in settings.collectors and not why_no_probe(program):
+        preloads.append(_library("probe"))
+    for library in filter(None, preloads):
         # First, as a preloaded PMPI tool would not pass MPI_Init on.
-        _prepend(env, "LD_PRELOAD", _without_separators(probe))
-        if elf.needs_address_sanitizer(program.path):
-            _prepend(env, "ASAN_OPTIONS", "verify_asan_link_order=0")
+        _prepend(env, "LD_PRELOAD", _without_separators(library))
+    if preloads and elf.needs_address_sanitizer(program.path):
+        _prepend(env, "ASAN_OPTIONS", "verify_asan_link_order=0")
     return env
 
 
@@ -104,8 +114,8 @@ def _without_separators(path: str) -> str:
     return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
 
 
-def _probe_path() -> str | None:
-    paths = (f"{_PACKAGE}/native/_probe{suffix}" for suffix in EXTENSION_SUFFIXES)
+def _library(name: str) -> str | None:
+    paths = (f"{_PACKAGE}/native/_{name}{suffix}" for suffix in EXTENSION_SUFFIXES)
     return next(filter(os.path.exists, paths), None)
 
 

@@ -28,6 +28,8 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     # Even with no recorder: the other ranks expect this one to take part in duplicating the world.
     settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
     env = programs.environment(program, recorder.inbox.address if recorder else "", settings)
+    if recorder and programs.takes_timer_signal(program, settings):
+        recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask)
     _let_go_of_pipes()
     thread = _start(recorder, child.pid) if recorder else None

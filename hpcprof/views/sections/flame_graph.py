@@ -16,9 +16,14 @@ _HOW = "Callers are above what they call. Click a box to zoom in, and the top on
 MOST_FRAMES = 1500
 
 _Node = tuple[int, int, str, str, float, float]  # node, parent, name, place, time_sec, wait_sec
+_NATIVE_TABLES = (
+    *("native_functions", "native_functions_by_rank", "libraries", "libraries_by_rank"),
+    *("loaded_libraries", "native_threads", "native_ranks", "latest_stacks"),
+    *("sample_tree", "sample_tree_by_rank", "mpi_callers"),
+)
 
 
-@section(80, csv_only=("stacks", "stack_tree"), shown=[PAGE])
+@section(80, csv_only=("stacks", "stack_tree", *_NATIVE_TABLES), shown=[PAGE])
 def flame_graph(run: RunAnalysis, detail: Detail) -> Section | None:
     regions = Flame("flame-regions", "Regions", _of_regions(run))
     stacks = Flame("flame-stacks", "Sampled Python stacks", _of_stacks(run))

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from hpcprof.record.symbols.helper import readable
 from hpcprof.record.symbols.site_names import SiteNames
+from hpcprof.record.symbols.spelling import readable
 from hpcprof.wire.mpi_ledger import Module
 from tests.support.compilers import compile_program
 from tests.support.requires import requires
@@ -35,10 +35,10 @@ def module_at(path):
 
 
 def names_of(module, offsets):
-    names = SiteNames()
+    names = SiteNames(module.path)
     for offset in offsets:
         names.ask(module, offset)
-    names.update(PATIENCE_SEC)
+    names.finish(PATIENCE_SEC)
     return [names.name(module, offset) for offset in offsets]
 
 
@@ -79,18 +79,15 @@ def test_a_stalled_addr2line_holds_up_nothing(built, path, monkeypatch):
     stalled.write_text(f"#!/bin/sh\nexec {shutil.which('sleep')} 3600\n")
     stalled.chmod(0o755)
     monkeypatch.setenv("PATH", str(path.parent))
-    names, site = SiteNames(), (module_at(path), built[1][1])
+    names, site = SiteNames(str(path)), (module_at(path), built[1][1])
     names.ask(*site)
     wait_until(lambda: names.update(0.05))
     assert names.name(*site) == "hidden (shapes)"
     queued = module_at(path), built[1][0]
     names.ask(*queued)
-    assert names.update(0.05) == []
-    # The stalled helper's turn runs out at once. The next helper may take as long as it needs.
-    stalled.unlink()
-    update, turns_sec = names.update, iter([0.0, PATIENCE_SEC])
-    monkeypatch.setattr(names, "update", lambda _: update(next(turns_sec)))
-    assert names.finish(1) == [queued]
+    assert wait_until(lambda: names.update(0.05)) == [queued]
+    assert names.finish(0) == []
+    assert names.name(*queued) == f"{CELL} (shapes)"
 
 
 @pytest.mark.parametrize(
@@ -99,9 +96,19 @@ def test_a_stalled_addr2line_holds_up_nothing(built, path, monkeypatch):
         ("solve.constprop.0", "solve"),
         ("__mesh_MOD_refine", "mesh::refine"),
         ("_ZN12_GLOBAL__N_14stepEi.cold", "(anonymous namespace)::step"),
+        ("_Z4sortIdEmPT_", "sort<double>"),
+        ("_ZN4gridlsIiEEiiT_", "grid::operator<< <int>"),
+        ("_Z5solvev._omp_fn.1.cold", "solve._omp_fn.1"),
+        ("_QMmeshPrefine", "mesh::refine"),
+        ("set_mp_grid_", "set_mp_grid_"),
+        ("memcpy@@GLIBC_2.14", "memcpy"),
         ("_Zbroken", "_Zbroken"),
         ("x" * 500, "x" * 197 + "..."),
     ],
 )
 def test_readable_names(symbol, name):
     assert readable(symbol) == name
+
+
+def test_intels_fortran_modules():
+    assert readable("mesh_mp_refine_", is_intel_fortran=True) == "mesh::refine"

@@ -1,0 +1,175 @@
+/* Numbering frames, summing equal stacks, and telling the recorder. */
+#include "sampler.h"
+
+#include <sys/socket.h>
+
+#define MAX_FRAMES 12288 /* beyond them, each library still gets one for all its other functions */
+#define FRAME_SLOTS 16384
+#define STACK_SLOTS 16384
+#define STACK_AREA_BYTES (1 << 20)
+#define MAPS_PAUSE_NS 50000000
+#define RECENT_NS 20000000 /* Python's frames from so much later are still a fair sample */
+
+struct stack {
+    int32_t pid, tid;
+    uint64_t cpu_ns, latest_ns;
+    uint32_t samples, depth;
+    uint16_t frames[]; /* the native ones and then Python's, each from the outermost in */
+};
+
+struct status status;
+
+static char *unsent;
+static size_t unsent_bytes, unsent_room;
+static uint16_t n_frames = FIRST_FRAME;
+static uint64_t stack_area[STACK_AREA_BYTES / 8];
+static uint32_t stack_slots[STACK_SLOTS], n_stacks, used_words;
+
+static void append(const void *data, size_t bytes)
+{
+    if (unsent_bytes + bytes > unsent_room &&
+        !(unsent = realloc(unsent, unsent_room = 2 * (unsent_bytes + bytes))))
+        exit(1);
+    if (bytes)
+        memcpy(unsent + unsent_bytes, data, bytes);
+    unsent_bytes += bytes;
+}
+
+void tell(enum record_kind kind, const void *head, size_t head_bytes, const void *rest,
+          size_t rest_bytes)
+{
+    uint16_t start[] = {kind, (uint16_t)(head_bytes + rest_bytes)};
+    append(start, sizeof start);
+    append(head, head_bytes);
+    append(rest, rest_bytes);
+}
+
+static uint64_t mix(uint64_t hash, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++) /* FNV-1a */
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3u;
+    return hash ^ hash >> 32;
+}
+
+/* A frame's number, by the hash of the record that describes it. NO_FRAME if there is no room. */
+static uint16_t number_frame(enum record_kind kind, const void *record, size_t bytes)
+{
+    static uint64_t hashes[FRAME_SLOTS];
+    static uint16_t numbers[FRAME_SLOTS];
+    uint64_t hash = mix(0xcbf29ce484222325u + kind, record, bytes), slot = hash % FRAME_SLOTS;
+    while (numbers[slot] && hashes[slot] != hash)
+        slot = (slot + 1) % FRAME_SLOTS;
+    if (!numbers[slot] && n_frames < MAX_FRAMES) {
+        hashes[slot] = hash;
+        numbers[slot] = n_frames++;
+        tell(kind, record, bytes, NULL, 0);
+    }
+    return numbers[slot];
+}
+
+uint16_t python_frame(const char *function, const char *file, uint32_t line)
+{
+    char record[sizeof line + 2 * 2050];
+    memcpy(record, &line, sizeof line);
+    char *end = stpcpy(stpcpy(record + sizeof line, function) + 1, file);
+    uint16_t number = number_frame(PYTHON_LINE, record, (size_t)(end - record));
+    return number ? number : FOLDED_FRAME;
+}
+
+static uint16_t native_frame(struct function function)
+{
+    struct library *library = function.library;
+    if (!library)
+        return UNKNOWN_FRAME;
+    int64_t record[] = {library->number, (int64_t)function.start};
+    uint16_t number = library->elf.bytes ? number_frame(FUNCTION, record, sizeof record) : NO_FRAME;
+    if (!number && !library->rest_frame) {
+        record[1] = -1;
+        tell(FUNCTION, record, sizeof record, NULL, 0);
+        library->rest_frame = n_frames++;
+    }
+    return number ? number : library->rest_frame;
+}
+
+static size_t words_of(const struct stack *stack)
+{
+    return (sizeof *stack + stack->depth * sizeof *stack->frames + 7) / 8;
+}
+
+/* The total for a thread's stack, or none if there is no room. */
+static struct stack *total_of(struct stack wanted, const uint16_t *frames)
+{
+    size_t bytes = wanted.depth * sizeof *frames;
+    uint64_t slot = mix((uint64_t)wanted.tid << 8, frames, bytes) % STACK_SLOTS;
+    for (; stack_slots[slot]; slot = (slot + 1) % STACK_SLOTS) {
+        struct stack *stack = (void *)(stack_area + stack_slots[slot] - 1);
+        if (stack->tid == wanted.tid && stack->depth == wanted.depth &&
+            !memcmp(stack->frames, frames, bytes))
+            return stack;
+    }
+    if (n_stacks == STACK_SLOTS / 4 * 3 || used_words + words_of(&wanted) > COUNT_OF(stack_area))
+        return NULL;
+    struct stack *stack = memcpy(stack_area + used_words, &wanted, sizeof wanted);
+    memcpy(stack->frames, frames, bytes);
+    stack_slots[slot] = used_words + 1;
+    used_words += (uint32_t)words_of(stack);
+    n_stacks++;
+    return stack;
+}
+
+/* Gives whether the stack was deeper than the copy of it. */
+int totals_add(const struct sample *sample)
+{
+    static struct callers callers;
+    struct process *process = sample->process;
+    uint16_t frames[2 + MAX_DEPTH + MAX_PYTHON_DEPTH], lines[MAX_PYTHON_DEPTH];
+    /* First, as the thread may be running on. */
+    int is_recent = sample->snapshot.is_fresh || now_ns() - sample->at_ns < RECENT_NS;
+    int n_lines = is_recent ? python_frames(process, sample->tid, lines) : 0;
+    unwind(process, &sample->snapshot, &callers);
+    /* A thread may have loaded a library before it was followed. */
+    uint64_t pause_ns = callers.functions[0].library ? 100ull * MAPS_PAUSE_NS : MAPS_PAUSE_NS;
+    if (!callers.is_whole && sample->at_ns > process->maps_read_ns + pause_ns) {
+        process_read_maps(process);
+        unwind(process, &sample->snapshot, &callers);
+    }
+    int has_moved_on = n_lines && !python_is_in_same_call(process, &sample->snapshot, &callers);
+    struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0}, *total;
+    if (!callers.is_whole)
+        frames[wanted.depth++] = CUT_FRAME;
+    while (callers.depth--)
+        frames[wanted.depth++] = native_frame(callers.functions[callers.depth]);
+    if (has_moved_on)
+        frames[wanted.depth++] = NO_FRAME;
+    for (int i = 0; i < n_lines; i++)
+        frames[wanted.depth++] = lines[i];
+    if (!sample->cpu_ns) {
+        tell(STACK, &wanted, sizeof wanted, frames, wanted.depth * sizeof *frames);
+    } else if ((total = total_of(wanted, frames))) {
+        total->cpu_ns += sample->cpu_ns;
+        total->latest_ns = sample->at_ns;
+        total->samples++;
+    } else {
+        status.lost_ns += sample->cpu_ns;
+    }
+    return callers.outgrew_copy;
+}
+
+/* Send all that is new since the last time. Gives 0 if the recorder is gone. */
+int totals_send(int fd)
+{
+    for (uint32_t word = 0; word < used_words;) {
+        const struct stack *stack = (void *)(stack_area + word);
+        tell(STACK, stack, sizeof *stack + stack->depth * sizeof *stack->frames, NULL, 0);
+        word += (uint32_t)words_of(stack);
+    }
+    if (n_stacks)
+        memset(stack_slots, 0, sizeof stack_slots);
+    n_stacks = used_words = 0;
+    tell(END, &status, sizeof status, NULL, 0);
+    for (ssize_t sent = 0, more; (size_t)sent < unsent_bytes; sent += more)
+        if ((more = send(fd, unsent + sent, unsent_bytes - (size_t)sent, MSG_NOSIGNAL)) < 0)
+            return 0;
+    unsent_bytes = 0;
+    return 1;
+}

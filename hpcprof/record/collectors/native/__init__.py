@@ -1,0 +1,1 @@
+"""The collector of native stacks. native/sampler/ takes the samples; this names and sums them."""

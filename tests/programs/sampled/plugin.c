@@ -1,0 +1,3 @@
+#include "work.h"
+
+FUNCTION void in_plugin(double seconds) { work(seconds); }
