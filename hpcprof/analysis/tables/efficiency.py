@@ -10,6 +10,7 @@ from hpcprof.analysis.tables.ranks import overview
 from hpcprof.store import facts
 
 _MANY_POLLS = 100
+_LITTLE_CPU = 0.1  # of what counts as work
 _MUCH_SLEEP = 0.25  # of all ranks' time
 
 
@@ -54,7 +55,10 @@ def _poll_and_sleep(records: Records) -> bool:
     is_poll = np.array([name.startswith(POLLS) for name in records.texts(codes)], bool)
     weights = calls["counts"] * np.isin(calls["call"], codes[is_poll]), calls["counts"]
     polls, total = (np.bincount(calls["rank"], w, records.n_ranks)[ranks["rank"]] for w in weights)
-    awake_sec = ranks["cpu_sec"] + ranks[["runnable_sec", "io_sec"]].sum(axis=1)
+    # On a crowded node a sleeper queues for a core each time that it wakes. That is no work.
+    computes = ranks["cpu_sec"] > _LITTLE_CPU * ranks["work_sec"]
+    queued_sec = ranks["runnable_sec"].where(computes).fillna(0.0)
+    awake_sec = ranks["cpu_sec"] + queued_sec + ranks["io_sec"].fillna(0.0)
     asleep_sec = (ranks["work_sec"] - awake_sec).clip(lower=0)
     asleep_sec = asleep_sec[(polls >= _MANY_POLLS) & (polls > total / 2) & (asleep_sec > 0)]
     # One such rank is the master of a task farm, which the findings allow for.

@@ -79,6 +79,7 @@ def test_two_mpi_processes_in_one_rank_do_not_outlast_it(two_ranks):
     ("name", "status", "parallel"),
     [
         ("MPI_Iprobe", {"cpu_sec": 3.0}, None),
+        ("MPI_Iprobe", {"cpu_sec": 0.3, "runnable_sec": 9.0}, None),  # on a crowded node
         ("MPI_Iprobe", {"cpu_sec": 3.0, "wait_sec": 7.0}, 0.3),  # the sleep was seen as waiting
         ("MPI_Iprobe", {"cpu_sec": 3.0, "runnable_sec": 7.0}, 0.999),
         ("MPI_Iprobe", {"cpu_sec": 3.0, "io_sec": 7.0}, 0.999),
