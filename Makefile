@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := setup.py $(wildcard hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
 BENCHMARKS ?= regions mpi_call stacks native_stacks startup overhead polling writer scale aggregate kernels \
-	inspect_scan page report many_ranks
+	files inspect_scan page report many_ranks
 # Most tests sleep or wait for a job, so there are more workers than cores.
 WORKERS ?= 4
 # `make test MARKS=` runs the slow tests too.

@@ -15,7 +15,7 @@ NATIVE = Path("hpcprof/native")
 NAMES = {"mpi": "probe", "regions": "timer"}  # where a library is not named after its folder
 FLAGS = ["-O2", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-plt", "-ffunction-sections"]
 # Wrappers keep their arguments in arrays, and would pay for a stack canary on every call.
-MORE_FLAGS = {"mpi": ["-fno-stack-protector"]}
+MORE_FLAGS = {"mpi": ["-fno-stack-protector"], "files": ["-fno-stack-protector"]}
 
 
 def library(folder: str) -> Extension:

@@ -16,6 +16,7 @@ collectors:
   resources: true
   regions: true
   mpi: true
+  files: true
   stacks: true
   threads: true
   native: true

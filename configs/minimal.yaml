@@ -5,5 +5,6 @@ interval: 60
 abort_on_exception: false
 collectors:
   mpi: false
+  files: false
   stacks: false
   gpu: false

@@ -113,6 +113,7 @@ LIMITS = Key("limits", list[str])
 LAUNCHER_MISMATCH = Key("launcher_mismatch", str)
 MPI_NOT_OBSERVED = Key("mpi_not_observed", str)
 STACKS_NOT_OBSERVED = Key("stacks_not_observed", str)
+FILES_NOT_OBSERVED = Key("files_not_observed", str)
 GPU_NOT_OBSERVED = Key("gpu_not_observed", str)
 NATIVE_SAMPLING = Key("native_sampling", str)  # "perf" or "timer signal"
 NATIVE_NOT_OBSERVED = Key("native_not_observed", str)  # of all threads, or only of some

@@ -88,6 +88,8 @@ class Resource(NamedTuple):
     gpu_busy_sec: float = NAN  # mean over the rank's devices
     gpu_memory_bytes: int = -1
     runnable_sec: float = NAN
+    file_sec: float = NAN  # in file calls, over all threads
+    file_bytes: int = -1  # read from files and written to them
 
 
 @table("regions", 3)
@@ -379,3 +381,74 @@ class NativeNow(NamedTuple):
     """The latest stack, from the outermost frame in. Rows from `now_depth` on are left over."""
 
     frame: int  # a row
+
+
+IMPORT_FILES, LIBRARY_FILES = "(Python imports)", "(shared libraries)"
+MPI_FILES, SYSTEM_FILES = "(MPI start and end)", "(system files)"
+
+
+@table("files", 35)
+class File(NamedTuple):
+    """A file, a pattern of like files, or a group. Times are summed over threads and processes."""
+
+    path: str
+    form: int  # 0 a group; 1 a file; 2 to 7 ever wider patterns
+    wider: int  # the row of a pattern that also matches it, or -1
+    file_system: str
+    mount: str
+    size_bytes: int  # or -1
+    files: int  # different ones that were opened
+    opens: int
+    failed_opens: int
+    reads: int
+    writes: int
+    bytes_read: int
+    bytes_written: int
+    syncs: int
+    seeks: int
+    other_calls: int
+    mapped_bytes: int
+    read_ns: int
+    write_ns: int
+    sync_ns: int
+    meta_ns: int
+    mpi_own_ns: int  # in MPI-IO, but in none of the calls above
+    main_ns: int  # the part of those five times that programs' main threads spent
+    mpi_io_calls: int
+    mpi_io_ns: int  # with the file calls inside them
+
+    @property
+    def time_ns(self) -> int:
+        return self.read_ns + self.write_ns + self.sync_ns + self.meta_ns + self.mpi_own_ns
+
+
+@table("file_sizes", 36)
+class FileSize(NamedTuple):
+    """A bin of the sizes of a file's calls, from `low_bytes` up to the next bin."""
+
+    file: int  # a row
+    low_bytes: int
+    reads: int
+    writes: int
+
+
+@table("file_regions", 37)
+class FileRegion(NamedTuple):
+    """The time that a file took in one innermost region."""
+
+    file: int
+    region: str  # its call path
+    time_ns: int
+
+
+@table("file_status", 38)
+class FileStatus(NamedTuple):
+    """A rank's one row about its file probe, and its longest file call in progress."""
+
+    programs: int  # in which the probe counts
+    other_read_bytes: int  # through sockets, pipes and devices
+    other_written_bytes: int
+    main_ns: int  # in file calls, on the main thread that has the most
+    call: str
+    path: str
+    open_sec: float

@@ -116,6 +116,22 @@ def system_call(pid: Pid, read: Read = read) -> tuple[int, int]:
     return int(number), int(argument, 16)
 
 
+def stack_pointer(pid: Pid, tid: int) -> int | None:
+    """Of a thread that is blocked; None while it runs."""
+    fields = read(f"{pid}/task/{tid}/syscall").split()
+    return int(fields[-2], 16) if len(fields) > 1 else None
+
+
+def memory(pid: Pid, address: int, count: int) -> bytes:
+    """Fewer bytes than `count` if its memory ends there."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+        return os.pread(file.fileno(), count, address)
+
+
+def cwd(pid: Pid) -> str:
+    return os.readlink(f"/proc/{pid}/cwd")
+
+
 def command_line(pid: Pid) -> list[str]:
     return os.fsdecode(read(f"{pid}/cmdline")).split("\0")
 

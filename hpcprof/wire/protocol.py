@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 ADDRESS_VARIABLE = "HPCPROF_RECORDER"
 SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # `Settings`, as a JSON object
+FILES_VARIABLE = "HPCPROF_FILES"  # leads to the rank's file ledger
 BOOT_VARIABLE = "HPCPROF_BOOT"  # set for the one Python that `hpcprof run` starts itself
 SAMPLER_VARIABLE = "HPCPROF_SAMPLER"  # where the timer signal's handler sends its samples
 

@@ -17,6 +17,7 @@ from hpcprof.analysis.findings.memory_limit import memory_limit
 from hpcprof.analysis.findings.oversubscribed import oversubscribed
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
+from hpcprof.analysis.findings.small_files import small_files
 from hpcprof.analysis.findings.straggler import straggler
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_seconds
@@ -24,7 +25,7 @@ from hpcprof.text import format_seconds
 __all__ = ["Finding", "find", "verdict"]
 
 # Each gives a Finding or None. The second lot also take the run's steady part, and need one.
-_OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off)
+_OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off, small_files)
 _OF_STEADY_PART = (
     *(straggler, slow_loading, imbalance, communication, io_bound, slowdown),
     *(oversubscribed, idle_cpus, idle_gpu, memory_growth),
@@ -52,6 +53,7 @@ def find(run: RunState) -> list[Finding]:
     for finding in filter(None, results):
         found.setdefault(finding.kind, finding)
     explained = {other for kind in found for other in _EXPLAINS.get(kind, ())}
+    explained |= _explained_by_files(found)
     cores = float(reserved_cores(run).sum())
     kept = [
         replace(finding, core_hours=finding.cost_sec * cores / 3600)
@@ -59,6 +61,20 @@ def find(run: RunState) -> list[Finding]:
         if finding.kind not in explained
     ]
     return sorted(kept, key=lambda finding: -finding.cost_sec)
+
+
+def _explained_by_files(found: dict[str, Finding]) -> set[str]:
+    """Findings about the same ranks that cost little more than their files did."""
+    explained = set()
+    for cause, effects in (
+        ("small-files", ("io-bound", "straggler")),
+        ("io-bound", ("straggler",)),
+    ):
+        for effect in (found[kind] for kind in effects if kind in found and cause in found):
+            is_most = found[cause].cost_sec >= 0.6 * effect.cost_sec
+            if is_most and set(effect.ranks) == set(found[cause].ranks):
+                explained.add(effect.kind)
+    return explained
 
 
 def verdict(run: RunState, findings: list[Finding]) -> str | None:

@@ -207,4 +207,5 @@ def _describe(
 
 def _where(row: Any, with_region: bool = True) -> str:
     region = f" in {row.path}" if with_region and row.path and not row.in_wait_region else ""
+    region += f" in {row.file_call} of {row.file or 'a file'}" if row.file_call else ""
     return region + (f" at {row.line or row.site}" if row.line or row.site else "")

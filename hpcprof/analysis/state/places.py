@@ -51,11 +51,16 @@ def positions(
     frame["line"] = raised.where(raised.notna(), frame["line"])
     frame["line_sec"] = frame["line_sec"].where(raised.isna())
 
-    frame["for_sec"] = frame["call_sec"].fillna(frame["line_sec"]).fillna(frame["region_sec"])
+    in_files = records.frame("file_status").set_index("rank").query("call != ''")
+    frame["file_call"], frame["file"] = in_files["call"], in_files["path"]
+    frame["file_sec"] = in_files["open_sec"]
+
+    innermost_sec = frame["file_sec"].fillna(frame["call_sec"])
+    frame["for_sec"] = innermost_sec.fillna(frame["line_sec"]).fillna(frame["region_sec"])
     held = memory.set_index("rank")
     for name in ("rss_bytes", "peak_bytes", "node_rss_bytes", "node_peak_bytes", "limit_bytes"):
         frame[name] = held[name]
-    for name in ("path", "call", "site", "line"):
+    for name in ("path", "call", "site", "line", "file_call", "file"):
         frame[name] = frame[name].astype(object).where(frame[name].notna(), "")
     return frame.loc[ranks["rank"][~ended_well]].reset_index()
 
@@ -103,7 +108,7 @@ def _calls(records: Records, mpi_status: pd.DataFrame) -> pd.DataFrame:
 
 def places(by_rank: pd.DataFrame) -> pd.DataFrame:
     """Ranks in the same place, as one row. The rarest place is first: it is the telling one."""
-    keys = ["condition", "path", "call", "site", "line"]
+    keys = ["condition", "path", "call", "site", "line", "file_call", "file"]
     groups = by_rank.groupby(keys, sort=False)
     frame = groups.agg(
         n_ranks=("rank", "size"),

@@ -33,6 +33,7 @@ void each_loaded_object(object_visitor *visit, void *context);
 int object_at(word address, struct object *found);
 ElfW(Sym) *object_symbol(const struct object *object, const char *name);
 void *first_definition(const char *name, int *n_definitions);
+int object_write(const struct object *object, word *place, const word *values, size_t count);
 void object_patch_slots(const struct object *object, slot_rule *rule, const void *context);
 int redirect_symbol(const char *name, void *original, void *wrapper);
 

@@ -9,8 +9,8 @@ enum { LAZY_SLOT = R_AARCH64_JUMP_SLOT, GOT_SLOT = R_AARCH64_GLOB_DAT, POINTER =
 #error "hpcprof patches calls only on x86-64 and aarch64"
 #endif
 
-/* Store a word, even in a read-only page. Returns 0 where the system forbids that. */
-static int object_write(const struct object *object, word *place, word value)
+/* Store words, even in read-only pages. Returns 0 where the system forbids that. */
+int object_write(const struct object *object, word *place, const word *values, size_t count)
 {
     word page_size = (word)sysconf(_SC_PAGESIZE), page = (word)place & -page_size;
     int protection = 0, is_relro = 0;
@@ -30,10 +30,11 @@ static int object_write(const struct object *object, word *place, word value)
     int locked = !(protection & PROT_WRITE);
     if (locked && mprotect((void *)page, page_size, protection | PROT_WRITE))
         return 0;
-    __atomic_store_n(place, value, __ATOMIC_RELEASE);
+    for (; count && (word)place < page + page_size; count--)
+        __atomic_store_n(place++, *values++, __ATOMIC_RELEASE);
     if (locked)
         mprotect((void *)page, page_size, protection);
-    return 1;
+    return !count || object_write(object, place, values, count);
 }
 
 /* Redirect the calls that one object makes: ask `rule` about each slot that names a symbol. */
@@ -54,7 +55,7 @@ void object_patch_slots(const struct object *object, slot_rule *rule, const void
                 continue;
             word value = rule(object->names + symbol->st_name, unbound ? 0 : target, context);
             if (value && value != target)
-                object_write(object, slot, value);
+                object_write(object, slot, &value, 1);
         }
     }
 }
@@ -67,5 +68,5 @@ int redirect_symbol(const char *name, void *original, void *wrapper)
     ElfW(Sym) *symbol = object_at((word)original, &home) ? object_symbol(&home, name) : NULL;
     /* The linker adds the base back. */
     return symbol && home.base + symbol->st_value == (word)original &&
-           object_write(&home, &symbol->st_value, (word)wrapper - home.base);
+           object_write(&home, &symbol->st_value, &(word){(word)wrapper - home.base}, 1);
 }

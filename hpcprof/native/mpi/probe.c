@@ -131,7 +131,9 @@ static int init(const char *name, word caller, word argc, word argv, word wanted
         use_scope_of((word)next);
     identify_mpi();
     open_ledger(1);
+    tell_file_probe(1);
     int result = next(argc, argv, wanted, given), saved_errno = errno;
+    tell_file_probe(0);
     if (mpi_says(mpi.Initialized)) {
         state = MPI_RUNNING;
         watch_mpi();
@@ -172,7 +174,9 @@ int on_finalize(const struct route *route, const word *args, word caller)
     if (finalize_callback && can_call_back())
         finalize_callback();
     stop_peers();
+    tell_file_probe(1);
     int result = forward(route, args);
+    tell_file_probe(0);
     if (ledger) {
         ledger->status.done_at = now();
         set_stage(STAGE_DONE);

@@ -265,6 +265,8 @@ INLINE uint64_t site_key(const struct route *route, word caller)
 typedef int kind(const struct route *route, const word *args, word caller);
 
 kind on_call, on_poll, on_prepare, on_start, on_free, on_abort, on_finalize;
+kind on_file, on_file_open, on_file_close, on_file_delete; /* files.c */
+void tell_file_probe(int is_starting_or_ending_mpi);
 
 void record_abort(int code);
 

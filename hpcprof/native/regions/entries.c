@@ -251,6 +251,22 @@ int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed)
     return 0;
 }
 
+/* The calling thread's innermost call path, without the GIL. Only this thread changes its chain of
+ * owners, and entries are never freed. So if another thread moves an entry, this merely misses. */
+uint32_t entry_path_now(void)
+{
+    if (!n_rows || !Py_IsInitialized())
+        return TOP;
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    int steps = 256;
+    for (const _PyErr_StackItem *owner = state ? state->exc_info : NULL; owner && steps-- > 0;
+         owner = owner->previous_item)
+        for (struct entry *entry = *bucket_of(owner); entry && steps-- > 0; entry = entry->next)
+            if (entry->owner == owner && entry->timer)
+                return entry->path;
+    return TOP;
+}
+
 /* Into a new ledger, where the open entries start now. */
 void entries_carry(const struct region_ledger *old, uint64_t now)
 {

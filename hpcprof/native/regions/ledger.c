@@ -99,6 +99,13 @@ struct phase_row *phase_add(const char *name, size_t length, double time_sec, do
     return row;
 }
 
+static void let_go_of(struct region_ledger *old)
+{
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (old != &unshared && !LOAD(n_naming))
+        munmap(old, sizeof *old);
+}
+
 /* Count from zero in a new ledger, and give it to a recorder. 0 on success. */
 int ledger_attach(const char *address)
 {
@@ -112,8 +119,7 @@ int ledger_attach(const char *address)
     uint64_t now = clock_now(in_cycles);
     threads_carry(now);
     entries_carry(old, now);
-    if (old != &unshared)
-        munmap(old, sizeof *old);
+    let_go_of(old);
     return ledger_hand_over(fd, address);
 }
 
@@ -126,5 +132,5 @@ void ledger_detach(void)
     memcpy(unshared.labels, old->labels, n_paths * sizeof *old->labels);
     n_phases = 0;
     ledger = &unshared;
-    munmap(old, sizeof *old);
+    let_go_of(old);
 }

@@ -95,7 +95,22 @@ static PyObject *region(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
     return PyErr_Occurred() ? NULL : PyObject_Vectorcall(make_region, args, (size_t)n, keywords);
 }
 
+/* For the file ledger, which the recorder makes. Gives its descriptor. */
+static PyObject *create_ledger(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    int kind, fd;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "in", &kind, &bytes))
+        return NULL;
+    void *memory = ledger_create(kind, (size_t)bytes, in_cycles, &fd);
+    if (!memory)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    munmap(memory, (size_t)bytes);
+    return PyLong_FromLong(fd);
+}
+
 static PyMethodDef functions[] = {
+    {"create_ledger", create_ledger, METH_VARARGS, NULL},
     {"clock_pair", clock_pair, METH_NOARGS, NULL},
     {"attach", attach, METH_O, NULL},
     {"find_probe", find_probe, METH_NOARGS, NULL},
@@ -122,6 +137,7 @@ PyMODINIT_FUNC PyInit__timer(void)
             return PyErr_NoMemory();
         if (timer_type_ready() < 0)
             return NULL;
+        files_start();
     }
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &TimerType) < 0)

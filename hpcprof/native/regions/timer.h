@@ -71,7 +71,12 @@ void threads_carry(uint64_t now);
 /* entries.c */
 int entry_open(Timer *timer);
 int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed);
+uint32_t entry_path_now(void);
 void entries_carry(const struct region_ledger *old, uint64_t now);
+
+/* files.c */
+extern int n_naming; /* threads that read the ledger's labels without the GIL */
+void files_start(void);
 
 /* memory.c */
 int memory_start(void);

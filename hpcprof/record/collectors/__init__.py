@@ -24,6 +24,7 @@ COLLECTORS = (
     Listed("stacks.StackCollector", "stacks"),
     Listed("threads.ThreadCollector", "threads"),
     Listed("native.collector.NativeCollector", "native"),
+    Listed("files.FileCollector", "files"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),

@@ -37,6 +37,7 @@ class Tick:
         self.python_thread_id = 0  # of the thread that the Python stack sampler follows
         self.region_wait_sec = NAN  # in `wait=True` regions but outside MPI
         self.pool_wait_sec = NAN  # sampled, where mpi4py.futures waits outside MPI
+        self.file_sec, self.file_bytes = NAN, -1
         self.gpu_busy_sec = NAN
         self.gpu_memory_bytes = -1
         self.own_cpu_sec = 0.0  # what hpcprof's threads and handlers took inside the program

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from hpcprof.record.launch.program import Program
@@ -20,7 +20,11 @@ _PR_SET_PDEATHSIG = 1
 
 class Child:
     def __init__(
-        self, program: Program, env: Mapping[str, str], signal_mask: Iterable[int]
+        self,
+        program: Program,
+        env: Mapping[str, str],
+        signal_mask: Iterable[int],
+        before_exec: Callable[[], None],
     ) -> None:
         # An ignored SIGCHLD would have the kernel discard the program's status.
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -37,6 +41,7 @@ class Child:
                     _die_with(parent)
                 if on_child == signal.SIG_IGN:
                     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+                before_exec()
                 _become(program, env, signal_mask)
             finally:
                 os._exit(125)

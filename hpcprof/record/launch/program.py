@@ -69,7 +69,9 @@ def takes_timer_signal(program: Program, settings: protocol.Settings) -> bool:
     return {"native", "timer_signal"} <= set(settings.collectors) and not why_no_probe(program)
 
 
-def environment(program: Program, address: str, settings: protocol.Settings) -> dict[str, str]:
+def environment(
+    program: Program, address: str, settings: protocol.Settings, file_ledger: str = ""
+) -> dict[str, str]:
     env = _launch_environment()
     env[protocol.ADDRESS_VARIABLE] = address
     parent = os.getpid() if program.own_python else None
@@ -81,6 +83,9 @@ def environment(program: Program, address: str, settings: protocol.Settings) -> 
         env[protocol.BOOT_VARIABLE] = "1"
         _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
     preloads = []
+    if file_ledger:
+        env[protocol.FILES_VARIABLE] = file_ledger
+        preloads.append(_library("files"))
     if takes_timer_signal(program, settings):
         env[protocol.SAMPLER_VARIABLE] = protocol.sampler_address(os.getpid())
         preloads.append(_library("ticker"))

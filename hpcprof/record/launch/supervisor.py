@@ -10,7 +10,7 @@ import threading
 from typing import NoReturn
 
 from hpcprof.record.job.description import Job
-from hpcprof.record.launch import closing
+from hpcprof.record.launch import closing, file_probe
 from hpcprof.record.launch import program as programs
 from hpcprof.record.launch.child import Child, end_as
 from hpcprof.record.launch.signals import FORWARDED, STOPPING, Forwarder
@@ -27,10 +27,11 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     recorder = _create_recorder(job, program)
     # Even with no recorder: the other ranks expect this one to take part in duplicating the world.
     settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
-    env = programs.environment(program, recorder.inbox.address if recorder else "", settings)
+    files, before_exec = file_probe.prepare(recorder, program)
+    env = programs.environment(program, recorder.inbox.address if recorder else "", settings, files)
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
-    child = Child(program, env, signal_mask)
+    child = Child(program, env, signal_mask, before_exec)
     _let_go_of_pipes()
     thread = _start(recorder, child.pid) if recorder else None
     outcome = _wait(child, recorder)

@@ -42,6 +42,7 @@ class Recorder:
         self.start = time.monotonic()
         self.outcome: Outcome | None = None
         self.peak_bytes = -1
+        self.own_ledgers: list[int] = []  # descriptors of those that it made for the program
         self.last_batch_sent = threading.Event()
         self._stop: tuple[int, float] | tuple[()] = ()
         self._woken, self._wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -71,6 +72,8 @@ class Recorder:
         self.job.put_facts(self.sheet, os.environ)
         rank = Rank(launch.rank, self.directory, self.start, self.warnings.add)
         self._collectors = Collectors(rank, self.sheet, config.collectors, tree.root)
+        for fd in self.own_ledgers:
+            self._collectors.adopt(os.dup(fd), tree.root)
         self._tree = tree
         sampled = self._tree if config.collectors["resources"] else None
         self._rows = StatusRows(self.sheet, self.start, sampled)

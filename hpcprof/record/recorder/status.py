@@ -112,6 +112,8 @@ class StatusRows:
             tick.gpu_busy_sec,
             tick.gpu_memory_bytes,
             status.runnable_sec,
+            file_sec=tick.file_sec,
+            file_bytes=tick.file_bytes,
         )
         self._series.add(point)
         self._series.write()

@@ -39,7 +39,7 @@ def job(run: RunAnalysis, detail: Detail) -> Section:
     facts += troubles(run)
     if len(run.ranks):
         facts.append(Fact("Ranks", f"{run.n_ranks:,} {layout(run)}", most_lines=2))
-        facts += [Fact("Started", start(run), most_lines=2), Fact("Used", _usage(run.ranks))]
+        facts += [Fact("Started", start(run), most_lines=2), Fact("Used", _usage(run))]
     facts += warnings(run, detail)
     if detail is PAGE:
         versions = ", ".join(f"{name} {version}" for name, version in info["versions"].items())
@@ -111,14 +111,18 @@ def start(run: RunAnalysis) -> str:
     return f"{info['start']:%Y-%m-%d %H:%M:%S %Z}{user}{labels}"
 
 
-def _usage(ranks: pd.DataFrame) -> str:
+def _usage(run: RunAnalysis) -> str:
+    ranks, files = run.ranks, run.files[run.files["kind"] != "not-observed"]
     cpu_sec = ranks["cpu_sec"].sum(min_count=1)
     parts = [
         f"{cpu_sec / 3600:,.0f} core-hours" if cpu_sec >= 36_000 else f"CPU {seconds(cpu_sec)}"
     ]
     if ranks["cpu_percent"].notna().any():
         parts[0] += f" ({ranks['cpu_percent'].mean() / 100:.2f} cores a rank)"
-    if ranks["read_bytes"].notna().any():
-        parts += [f"read {size(ranks['read_bytes'].sum())}"]
-        parts += [f"wrote {size(ranks['write_bytes'].sum())}"]
+    if len(files):
+        read, wrote = (size(files[key].sum()) for key in ("bytes_read", "bytes_written"))
+        parts.append(f"read {read} from files, wrote {wrote}")
+    elif ranks["read_bytes"].notna().any():
+        read, wrote = (size(ranks[key].sum()) for key in ("read_bytes", "write_bytes"))
+        parts.append(f"{read} in and {wrote} out through files, sockets and pipes")
     return ", ".join(parts)

@@ -48,6 +48,8 @@ def place_words(place: Any, is_live: bool, uncut: bool = False) -> str:
         others = [name_ranks(peers, 2)] if peers else []
         others += ["any rank"] if ANY_SOURCE in place.peers else []
         parts.append(f"in {place.call}" + (f" with {' or '.join(others)}" if others else ""))
+    if place.file_call:
+        parts.append(f"in {place.file_call} of {place.file or 'a file'}")
     if place.line or place.site:
         parts.append(f"at {place.line or short_name(place.site)}")
     if parts and place.for_sec >= _BRIEF_SEC:

@@ -19,8 +19,8 @@ _COLUMNS = (
     Column("work", "work_sec", seconds),
     Column("wait", "wait_sec", seconds),
     Column("peak", "peak_bytes", size),
-    Column("read", "read_bytes", size, PAGE),
-    Column("wrote", "write_bytes", size, PAGE),
+    Column("read from files", "bytes_read", size, PAGE),
+    Column("wrote to files", "bytes_written", size, PAGE),
 )
 _KEYS = ["work_sec", "elapsed_sec", "cpu_sec", "peak_bytes"]
 
@@ -33,6 +33,8 @@ def ranks(run: RunAnalysis, detail: Detail) -> Section | None:
     orders = (frame[_KEYS].rank(method="first", ascending=up) for up in (True, False))
     extremeness = -pd.concat(orders, axis=1).min(axis=1)
     frame = frame.assign(end=[_end(row) for row in rows_of(frame)], extremeness=extremeness)
+    files = run.files[run.files["kind"] != "not-observed"]
+    frame = frame.join(files.groupby("rank")[["bytes_read", "bytes_written"]].sum(), "rank")
     about = ""
     if detail is PAGE and frame["work_sec"].count() > 1:
         frame = frame.sort_values("work_sec", ascending=False, kind="stable")

@@ -62,8 +62,11 @@ def _layers(run: RunAnalysis, cells: Grid) -> Iterator[_Layer]:
     about = "The share of time that a rank's devices ran a kernel."
     yield _Layer("GPU", busy, "%", _GREENS, about, trouble_is_high=False)
     yield _in_bytes("GPU memory", cells.peaks("gpu_memory_bytes"), "", "Memory on its devices.")
+    about = "Bytes read from files and written to them, cached or not."
+    yield _in_bytes("Files", cells.rates("file_bytes"), "/s", about)
     moved = cells.rates("read_bytes") + cells.rates("write_bytes")
-    yield _in_bytes("I/O", moved, "/s", "Bytes through read and write calls, cached or not.")
+    about = "Bytes through all read and write calls: on files, sockets and pipes."
+    yield _in_bytes("All traffic", moved, "/s", about)
 
 
 def _in_bytes(label: str, values: Array, per: str, about: str) -> _Layer:

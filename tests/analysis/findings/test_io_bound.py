@@ -12,7 +12,7 @@ def writing(io_sec, writes=MIB):
 def test_a_rank_that_mostly_writes(simulate):
     (found,) = simulate(writing(5), writing(60), mpi=False).findings
     assert (found.kind, found.ranks, found.cost_sec) == ("io-bound", (1,), pytest.approx(60))
-    assert found.message == "rank 1 spent 60% of the run in I/O, reading 0 B and writing 100 MiB"
+    assert found.message == "rank 1 spent 60% of the run in I/O"
 
 
 def test_less_writing_or_one_final_write_is_no_fault(simulate):

@@ -1,0 +1,44 @@
+"""How long files held each rank up. Reading in the background, while it computes, does not."""
+
+import numpy as np
+import pandas as pd
+
+from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.store.schema import IMPORT_FILES
+
+
+def costly_files(run: RunState) -> pd.DataFrame:
+    """The rows of `run.files` that count as I/O, with `held_sec`, their part of that time.
+
+    Of the groups, only imports count. The others are not the program's to change.
+    """
+    frame = run.files[
+        run.files["kind"].isin(["file", "pattern"]) | run.files["path"].eq(IMPORT_FILES)
+    ]
+    ranks = run.ranks.set_index("rank")
+    sums = frame.groupby("rank")[["time_sec", "main_sec"]].sum().reindex(ranks.index, fill_value=0)
+    elapsed = ranks["elapsed_sec"]
+    busiest_sec = run.records.frame("file_status").set_index("rank")["main_ns"] / 1e9
+    main_share = np.fmin(sums["main_sec"], busiest_sec.reindex(ranks.index)) / elapsed
+    # Other threads, or programs that take turns, count as far as nothing was computed meanwhile.
+    own_sec = elapsed * (1 - queued_share(ranks))
+    spare_share = 1 - (ranks["cpu_sec"] - ranks["system_sec"]) / own_sec
+    any_share = np.minimum(sums["time_sec"] / elapsed, spare_share)
+    by_main = ~(any_share > main_share)
+    share = main_share.where(by_main, any_share).clip(0, 1)
+    weights = frame["main_sec"].where(frame["rank"].map(by_main).astype(bool), frame["time_sec"])
+    per_weight = share * elapsed / sums["main_sec"].where(by_main, sums["time_sec"])
+    return frame.assign(held_sec=(weights * frame["rank"].map(per_weight)).fillna(0.0))
+
+
+def queued_share(ranks: pd.DataFrame) -> pd.Series:
+    """The share of the time in which a rank wanted a core and had none."""
+    wanted_sec = (ranks["cpu_sec"] + ranks["runnable_sec"]).clip(lower=ranks["elapsed_sec"])
+    return (ranks["runnable_sec"] / wanted_sec).fillna(0.0)
+
+
+def held_sec_by_rank(run: RunState, rows: pd.DataFrame) -> Array:
+    """For each row of `run.ranks`."""
+    sums = np.bincount(rows["rank"], rows["held_sec"].astype(float), run.n_ranks)
+    return sums[run.ranks["rank"].to_numpy()]
