@@ -64,7 +64,7 @@ def _prepare_gather() -> None:
 
     # Registered before any of the script's, so that it runs after them.
     atexit.register(gather.stop)
-    mpi_start.when_mpi4py_starts_mpi(gather.start_on_world)
+    mpi_start.gather_once_mpi_starts()
 
 
 def start_samplers() -> None:

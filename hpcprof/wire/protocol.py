@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     """What the recorder tells the measuring code in the program. The defaults mean no recorder."""
 
     directory: str | None = None
+    journal: str = ""  # the folder, if this rank got a place in the run
     start: float = 0.0  # on time.monotonic()
     rank: int = 0
     size: int = 1

@@ -93,9 +93,8 @@ def test_only_some_programs_of_a_launch_are_wrapped(launcher, tmp_path):
     wrapped, bare = marks(tmp_path / "run", 3, "--mpi"), [PYTHON, program("marks.py"), 4, "--mpi"]
     if launcher == "srun":
         (tmp_path / "programs").write_text(f"0 {line(*wrapped)}\n1 {line(*bare)}\n")
-        env = {"HPCPROF_GATHER": "journal"}  # no task can tell that this is --multi-prog
         command = ["--multi-prog", tmp_path / "programs"]
-        job = run_job(command, launcher="srun", ranks=2, env=env, check=True)
+        job = run_job(command, launcher="srun", ranks=2, check=True)
     else:
         job = run_job([*wrapped, ":", "-n", 1, *bare], launcher=launcher, check=True)
     assert job.stdout == "marked\n" * 2

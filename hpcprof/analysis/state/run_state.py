@@ -41,6 +41,8 @@ class RunState(RunTables):
             return ending.without_ranks(age_sec, self._snapshot.closed)
         found = ending.ending(self.records, self.ranks, self.mpi_status, self._conditions[1])
         if found.state == "complete" and self.partial and not self._snapshot.closed:
+            if (self.mpi_status["world_size"] >= self.n_ranks).any():
+                return found  # the missing ranks started MPI too, so they are not still to come
             silence_sec = time.time() - float(self.ranks["seen_unix_sec"].max())
             return ending.awaiting(self.missing_ranks, silence_sec) or found
         return found

@@ -21,7 +21,6 @@ from hpcprof.store import rundir
 from hpcprof.wire import protocol
 
 START_SEC, END_SEC = 30.0, 10.0
-_CAN_GATHER, _JOINED, _BARE = 1, 2, 4
 
 _opening = _thread.allocate_lock()  # a process has one recorder, whichever thread comes first
 
@@ -90,7 +89,8 @@ class Session:
             try:
                 self._record_if_none_does(place)
             finally:
-                _gather_if_all_can(private, was_joined)
+                gather.start_if_all_can(private, was_joined)
+                atexit.register(gather.stop)
 
     def _record_if_none_does(self, place: dict[str, Any] | None) -> None:
         if not link.in_forked_child():
@@ -206,23 +206,6 @@ class _Recorder:
 def _reap(pid: int) -> None:
     with contextlib.suppress(ChildProcessError):
         os.waitpid(pid, 0)
-
-
-def _gather_if_all_can(private: Any, was_joined: bool) -> None:
-    mpi = sys.modules["mpi4py.MPI"]
-    able = (
-        link.settings.gather
-        and not gather.is_running()
-        and mpi.Query_thread() == mpi.THREAD_MULTIPLE
-        and (private.Get_rank(), private.Get_size()) == (link.settings.rank, link.settings.size)
-    )
-    vote = (_CAN_GATHER if able else 0) | (_JOINED if was_joined else _BARE)
-    agreed = private.allreduce(vote, mpi.BAND)
-    if agreed & _CAN_GATHER and agreed & (_JOINED | _BARE):
-        atexit.register(gather.stop)
-        link.attempt(gather.start, private)
-    else:
-        private.Free()
 
 
 def _renew_lock() -> None:

@@ -1,6 +1,6 @@
-"""Catching the moment at which mpi4py's own initialisation of MPI returns.
+"""Starting the gather at the moment at which mpi4py starts MPI.
 
-All ranks pass through it, in the same state, so it is the one safe place for a collective call.
+The ranks are then in step, and the program has sent nothing yet.
 """
 
 import functools
@@ -10,46 +10,54 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from hpcprof.measure.gather import thread as gather
+from hpcprof.measure.gather.roll_call import RollCall
 from hpcprof.measure.runtime import link
+from hpcprof.wire import protocol
 
 _NAME = "mpi4py.MPI"
 
 
-def when_mpi4py_starts_mpi(callback: Callable[[], None]) -> None:
-    sys.meta_path.insert(0, _Finder(callback))
+def gather_once_mpi_starts() -> None:
+    sys.meta_path.insert(0, _Finder())
 
 
 class _Finder:
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
-
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != _NAME or not link.joined():
+        if name != _NAME or not link.settings.journal:
             return None
         # Python 3.11 still takes finders with no find_spec, such as those of an old six.
         others = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
         specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
         if spec and type(spec.loader) is ExtensionFileLoader:
-            spec.loader = _Loader(spec.loader, self._callback)
+            spec.loader = _Loader(spec.loader.name, spec.loader.path)
         return spec
 
 
 class _Loader(ExtensionFileLoader):
-    def __init__(self, original: ExtensionFileLoader, callback: Callable[[], None]) -> None:
-        super().__init__(original.name, original.path)
-        self._callback = callback
-
     def exec_module(self, module: Any) -> None:
         # If other code started MPI, the ranks may import mpi4py at different times, or only some.
-        ours_to_start = _has_not_started(self.path)
+        if not _has_not_started(self.path):
+            super().exec_module(module)
+            return
+        roll_call = RollCall(link.settings.journal, link.settings.rank)
+        link.attempt(roll_call.announce)
         super().exec_module(module)
-        if ours_to_start and module.Is_initialized():
-            link.attempt(self._callback)
-        elif ours_to_start:  # with `mpi4py.rc.initialize = False`
-            module.Init_thread = _followed_by(module.Init_thread, self._callback)
+        start = functools.partial(link.attempt, _start_gather, module, roll_call)
+        if module.Is_initialized():
+            start()
+        else:  # with `mpi4py.rc.initialize = False`
+            module.Init = _followed_by(module.Init, start)
+            module.Init_thread = _followed_by(module.Init_thread, start)
+
+
+def _start_gather(mpi: Any, roll_call: RollCall) -> None:
+    with gather.uncounted():
+        if 1 < mpi.COMM_WORLD.Get_size() <= protocol.MAX_GATHER_RANKS and roll_call.finds_all(mpi):
+            gather.start_if_all_can(mpi.COMM_WORLD.Dup())
 
 
 def _has_not_started(extension_path: str) -> bool:
@@ -68,7 +76,7 @@ def _followed_by(function: Callable[..., Any], callback: Callable[[], None]) -> 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         if link.joined():
-            link.attempt(callback)
+            callback()
         return result
 
     return wrapper

@@ -1,21 +1,23 @@
 """The gather: a thread that carries this rank's batches to rank 0 through the program's MPI."""
 
-import _thread  # not threading: the program's own view of its threads stays as it was
+import _thread
 import contextlib
 import functools
 import os
 import select
-import signal
 import socket
 import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from hpcprof.measure.gather.background import start_thread
 from hpcprof.measure.gather.ends import Receiver, Sender
 from hpcprof.measure.runtime import channel, link, probe
 from hpcprof.wire import protocol
 from hpcprof.wire.records import OwnCpu
+
+_CAN_GATHER, _WAS_JOINED, _WAS_BARE = 1, 2, 4
 
 _running: "_Gather | None" = None
 
@@ -35,12 +37,7 @@ class _Gather:
 
     def start(self) -> None:
         self._busy.acquire()
-        # Born with every signal blocked, so that they all go to the program's threads as before.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            _thread.start_new_thread(self._run, ())
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_thread(self._run)
 
     def _run(self) -> None:
         reported_sec = 0.0
@@ -92,20 +89,26 @@ def uncounted() -> Iterator[None]:
         probe.ignore_thread(False)
 
 
-def is_running() -> bool:
-    return _running is not None
+def start_if_all_can(private_comm: Any, was_joined: bool = True) -> None:
+    """Collective. `was_joined` is false where a Session has just started the rank's recorder."""
+    mpi, settings = sys.modules["mpi4py.MPI"], link.settings
+    can_gather = (
+        settings.gather
+        and _running is None
+        and mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        and private_comm.Get_rank() == settings.rank
+        and private_comm.Get_size() >= settings.size  # a launcher may not tell the whole size
+    )
+    votes = bytearray([_CAN_GATHER * can_gather | (_WAS_JOINED if was_joined else _WAS_BARE)])
+    private_comm.Allreduce(mpi.IN_PLACE, [votes, mpi.BYTE], mpi.BAND)
+    # Joined and bare ranks are in different runs.
+    if votes[0] & _CAN_GATHER and votes[0] & (_WAS_JOINED | _WAS_BARE):
+        link.attempt(_start, private_comm)
+    else:
+        private_comm.Free()
 
 
-def start_on_world() -> None:
-    """Collective. Each condition here holds on all ranks or on none."""
-    mpi = sys.modules["mpi4py.MPI"]
-    threaded = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-    if threaded and mpi.COMM_WORLD.Get_size() == link.settings.size:
-        with uncounted():
-            start(mpi.COMM_WORLD.Dup())
-
-
-def start(private_comm: Any) -> None:
+def _start(private_comm: Any) -> None:
     global _running
     mpi: Any = sys.modules["mpi4py.MPI"]
     gather = _Gather(mpi, private_comm)

@@ -66,13 +66,11 @@ class Job:
 
     @property
     def may_gather(self) -> bool:
-        """Alike on every rank, as it decides on a collective call."""
+        """This rank's own view. The ranks still have to agree."""
         return (
             self.config.gather == "auto"
             # From 3.12 cProfile sees every thread, and the gather's calls would garble its times.
             and not self.config.collectors["cprofile"]
-            and not self.launch.mixed
-            and self.launch.launcher != "torchrun"
             and 1 < self.launch.size <= protocol.MAX_GATHER_RANKS
         )
 

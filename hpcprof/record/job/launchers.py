@@ -21,7 +21,7 @@ class Launch(NamedTuple):
     size: int = 1
     local_rank: int = 0
     local_size: int | None = 1
-    mixed: bool = False  # the ranks run different commands, so some may lack hpcprof
+    mixed: bool = False  # the ranks run different commands, so no one of them names the run
 
 
 def detect(env: Environ) -> Launch:
@@ -82,17 +82,10 @@ def _hydra(env: Environ) -> Launch | None:
             flags = ("--control-port", "--upstream-host", "--upstream-port")
             key = " ".join(words[i + 1] for i, word in enumerate(words[:-1]) if word in flags)
             key += f" {pid}" if one_node else ""
-            mixed = _shows_mixed_commands(next(above, (0, []))[1], one_node)
+            # Only mpiexec's own node sees its command line.
+            mixed = one_node and not {":", "-configfile"}.isdisjoint(next(above, (0, []))[1])
             break
     return Launch("hydra", _digest(env, key), *place, mixed)
-
-
-def _shows_mixed_commands(mpiexec: list[str], one_node: bool) -> bool:
-    commands = " ".join(mpiexec).split(" : ")
-    if len(commands) == 1:
-        return "-configfile" in mpiexec and one_node
-    # Only mpiexec's own node sees this line. Other nodes will gather, so if all can, so must we.
-    return one_node or not all(re.search(r"hpcprof run .*(\.py\b|-m )", c) for c in commands)
 
 
 def _srun(env: Environ) -> Launch | None:

@@ -48,7 +48,8 @@ class Recorder:
         self._woken, self._wake = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
 
     def settings(self) -> protocol.Settings:
-        return self.job.settings(self.directory, self.start)
+        journal = str(self.claimed / rundir.JOURNAL) if self.claimed else ""
+        return self.job.settings(self.directory, self.start)._replace(journal=journal)
 
     def note_stop(self, signal: int) -> None:
         """A signal has asked the rank to stop, and SIGKILL may be close behind."""

@@ -84,8 +84,8 @@ def test_h5dump_reads_the_closed_profile(known):
 @pytest.mark.slow
 def test_live_rows_arrive_by_mpi_where_the_journal_cannot_be_seen(tmp_path):
     # Each rank has a directory of its own, as on node-local disks.
-    line = f'exec hpcprof run --interval 0.1 -o {tmp_path}/rank$PMI_RANK "$@"'
-    command = ["sh", "-c", line, "sh", program("until_told.py"), tmp_path / "go"]
+    line = f'HPCPROF_INTERVAL=0.1 HPCPROF_OUTPUT={tmp_path}/rank$PMI_RANK exec "$@"'
+    command = ["sh", "-c", line, "sh", PYTHON, program("until_told.py"), tmp_path / "go", "session"]
     profile = tmp_path / "rank0" / "profile.h5"
     wanted = {"0": 7, "1": 14, "2": 21}
 
