@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hpcprof.native._timer import create_ledger
 from hpcprof.wire import ledger
 
-KIND = 8  # in the header
+MAX_TEXT_BYTES = 1 << 20
 MAX_NAMES, MAX_THREADS, MAX_CELLS, _MAX_STARTS = 8192, 512, 2048, 64
 UNKNOWN, NOT_A_FILE, IMPORTS, LIBRARIES, MPI_OWN, SYSTEM, ROOT, _FIRST_FREE_NAME = range(8)
 FILE, NUMBERED, ALIKE, TREE, REGION = 1, 2, 3, 7, 8  # the forms of a name
@@ -35,14 +35,14 @@ _CELLS_AT = _SLOTS_AT + MAX_THREADS * _SLOT.size
 _NAMES_AT = _CELLS_AT + MAX_CELLS * _CELL.size
 _TOTALS_AT = _NAMES_AT + MAX_NAMES * _NAME.size
 _TEXT_AT = _TOTALS_AT + MAX_NAMES * _TOTALS.size
-_BYTES = _TEXT_AT + (1 << 20) + 4 * MAX_NAMES + 4 * (4096 + (1 << 19))
+LEDGER_BYTES = _TEXT_AT + MAX_TEXT_BYTES + 4 * MAX_NAMES + 4 * (4096 + (1 << 19))
 
 
 class NewLedger:
     """An empty ledger, and the value of `FILES_VARIABLE` that leads to it. Raises OSError."""
 
     def __init__(self) -> None:
-        self.fd = create_ledger(KIND, _BYTES)
+        self.fd = create_ledger(ledger.FILES, LEDGER_BYTES)
         token = int.from_bytes(os.urandom(7))
         os.pwrite(
             self.fd, _COUNTS.pack(token, 0, 0, _FIRST_FREE_NAME, *[0] * 5), ledger.HEADER.size

@@ -116,6 +116,7 @@ def test_lammps_dumping_at_every_step(tmp_path):
     assert not {finding.kind for finding in run.findings} & {"io-bound", "small-files"}
 
 
+@pytest.mark.slow
 def test_a_static_program_is_all_remainder(tmp_path):
     binary = compile_program("files/known.c", tmp_path, None, flags=["-static"])
     _, run, _ = profiled([binary], tmp_path / "job")

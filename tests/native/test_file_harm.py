@@ -28,7 +28,7 @@ def test_errors_closed_descriptors_forks_spawns_signals_and_cancellation(tmp_pat
     assert rows.loc["signals", "opens"] == sizes["signals"] > 200
 
 
-@pytest.mark.parametrize("is_ahead", [False, True])
+@pytest.mark.parametrize("is_ahead", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_beside_another_library_that_wraps_the_same_calls(tmp_path, is_ahead):
     library = compile_program("files/neighbour.c", tmp_path, None, flags=SHARED)
     order = f"{library}:$LD_PRELOAD" if is_ahead else f"$LD_PRELOAD:{library}"
@@ -37,6 +37,7 @@ def test_beside_another_library_that_wraps_the_same_calls(tmp_path, is_ahead):
     assert list(rows.loc["out", ["opens", "writes", "bytes_written"]]) == [1, 7, 700]
 
 
+@pytest.mark.slow
 def test_a_script_of_many_programs_shares_one_ledger(tmp_path):
     script = "for i in $(seq 600); do /bin/echo line >> log; done; ls /proc/$PPID/fd | wc -l"
     job, _, rows = profiled(["sh", "-c", script], tmp_path / "job")
@@ -44,6 +45,7 @@ def test_a_script_of_many_programs_shares_one_ledger(tmp_path):
     assert int(job.stdout) < 100  # the recorder holds nothing for each of them
 
 
+@pytest.mark.slow
 def test_a_variable_that_leads_elsewhere_is_ignored(tmp_path):
     """As on another node, or in a container, where the path may be some other process's file."""
     script = (
@@ -56,6 +58,7 @@ def test_a_variable_that_leads_elsewhere_is_ignored(tmp_path):
     assert set((tmp_path / "job/decoy").read_bytes()) == {0}
 
 
+@pytest.mark.slow
 def test_dlopen_still_searches_its_callers_runpath(tmp_path):
     (tmp_path / "plugins").mkdir()
     compile_program("files/neighbour.c", tmp_path / "plugins", None, flags=SHARED, name="a.so")
@@ -64,7 +67,7 @@ def test_dlopen_still_searches_its_callers_runpath(tmp_path):
     profiled([binary, "a.so", "$ORIGIN/plugins/a.so", tmp_path / "plugins/a.so"], tmp_path / "job")
 
 
-@pytest.mark.parametrize("call", ["open", "write"])
+@pytest.mark.parametrize("call", [pytest.param("open", marks=pytest.mark.slow), "write"])
 def test_a_rank_that_hangs_is_shown_with_its_file_live_and_after_a_kill(tmp_path, capsys, call):
     stalling = compile_program("faulty_fs.c", tmp_path, None, flags=SHARED)
     os.mkfifo(tmp_path / "fifo")

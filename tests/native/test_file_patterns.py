@@ -41,6 +41,7 @@ def test_200000_files_take_the_rows_of_20000_and_are_a_finding(tmp_path):
     assert f"200,000 small files in {tmp_path}/n200000/train," in found.message
 
 
+@pytest.mark.slow
 def test_files_that_are_not_alike_fold_into_their_tree(tmp_path):
     script = """if True:
         import os
@@ -61,6 +62,7 @@ def test_files_that_are_not_alike_fold_into_their_tree(tmp_path):
     assert rows["bytes_written"].sum() == 4507
 
 
+@pytest.mark.slow
 def test_any_bytes_in_a_name_stay_text_in_every_view(tmp_path, capsys):
     names = [b"\xff\xfe.dat", b"\x1b[31m\n<script>alert(1)<\\script>", "=cmd() é".encode()]
     script = 'for name; do echo data > "$name"; done'

@@ -6,7 +6,7 @@ moved, or a row or table of another size, makes the reader find other values.
 
 import os
 
-from hpcprof.wire import ledger, mpi_ledger, region_ledger, stack_ledger
+from hpcprof.wire import file_ledger, ledger, mpi_ledger, region_ledger, stack_ledger
 from tests.support.compilers import compile_program
 from tests.support.jobs import ROOT, run_job
 
@@ -79,3 +79,18 @@ def test_the_ledger_of_stacks(tmp_path):
     assert (reader.text(function), reader.text(file)) == ("solve", "solver.py")
     assert (parent, figures) == (-1, [1, 4, 5])
     assert reader.here() == stack_ledger.Here(function, file, line=1, since_ns=6, seen_ns=7)
+
+
+def test_the_file_ledger(tmp_path):
+    mapped = written_by_c("files", file_ledger, tmp_path)
+    memory, n_names = mapped.memory, file_ledger.MAX_NAMES
+    assert mapped.kind == ledger.FILES
+    assert file_ledger.counts(memory) == (1, 2, 3, n_names, 4, file_ledger.MAX_THREADS, 5, 6, 7)
+    assert file_ledger.slots(memory)[-1] == (8, 9, 10, 11, -12, 13, 14, 15, 16, 17, 18)
+    assert list(file_ledger.cells(memory)) == [(19, 20, 21)]
+    assert file_ledger.name(memory, n_names - 1) == (b"/a/*/*.jpg", file_ledger.ALIKE + 1, 22, True)
+    assert file_ledger.unpack_totals(file_ledger.packed_totals(memory)[-1]) == file_ledger.Totals(
+        bytes_moved=(223, 127), other_times=(24, 28, 31, 33, 35), main_times=(25, 29, 32, 34, 36),
+        files=37, opens=38, failed_opens=39, syncs=40, seeks=41, others=42, mapped_bytes=43,
+        mpi_calls=44, mpi_time=45, read_sizes=(26, *[0] * 8), write_sizes=(*[0] * 8, 30),
+    )  # fmt: skip

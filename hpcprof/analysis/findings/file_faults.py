@@ -119,7 +119,8 @@ def _tiny_calls(run: RunState, file: Any) -> Fault | None:
 
 def _one_writer(run: RunState, file: Any) -> Fault | None:
     written = run.files[run.files["kind"] != "not-observed"].groupby("rank")["bytes_written"].sum()
-    is_alone = len(written) > 1 and written[file.max_rank] >= 0.9 * written.sum()
+    n_observed = (run.records.table("file_status")["programs"] > 0).sum()
+    is_alone = n_observed > 1 and written[file.max_rank] >= 0.9 * written.sum()
     is_writing = file.write_sec + file.sync_sec >= 0.5 * file.time_sec
     if not (is_alone and is_writing and file.n_ranks == 1) or file.mpi_io_calls:
         return None

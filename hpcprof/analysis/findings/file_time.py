@@ -16,6 +16,8 @@ def costly_files(run: RunState) -> pd.DataFrame:
     frame = run.files[
         run.files["kind"].isin(["file", "pattern"]) | run.files["path"].eq(IMPORT_FILES)
     ]
+    if frame.empty:
+        return frame.assign(held_sec=0.0)
     ranks = run.ranks.set_index("rank")
     sums = frame.groupby("rank")[["time_sec", "main_sec"]].sum().reindex(ranks.index, fill_value=0)
     elapsed = ranks["elapsed_sec"]

@@ -16,7 +16,7 @@ from hpcprof.analysis.grouping import largest_first
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady, Totals
-from hpcprof.analysis.tables.files import summarise
+from hpcprof.analysis.tables.file_summary import summarise
 
 _ADVICE = (
     "Read and write less often and in larger pieces, keep what is read again in memory, or "

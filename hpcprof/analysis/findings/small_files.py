@@ -7,7 +7,7 @@ import pandas as pd
 from hpcprof.analysis.findings.file_time import costly_files, held_sec_by_rank
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
-from hpcprof.analysis.tables.files import directories
+from hpcprof.analysis.tables.file_summary import directories
 from hpcprof.text import format_bytes, format_seconds
 
 _HUGE = 100  # times `small_files_count`: so many are a fault even where they were quick

@@ -69,7 +69,8 @@ class RunState(RunTables):
     def positions(self) -> pd.DataFrame:
         """Where each rank that has not ended well is, or was last: rank, host, condition, path and
         region_sec; call, site, peer (-1 unknown, -2 any source) and call_sec; line and line_sec;
-        for_sec (the innermost of the three); and its memory. Texts are empty where none applies."""
+        file_call, file and file_sec; for_sec (the innermost of these); and its memory. Texts are
+        empty where none applies."""
         return places.positions(
             self.records, self.ranks, paths_by_rank(self.records), self.mpi_status, self.memory
         )

@@ -15,7 +15,9 @@
 #define LEDGER_VERSION 1
 #define LEDGER_ADDRESS_VARIABLE "HPCPROF_RECORDER"
 
-enum ledger_kind { LEDGER_REGIONS = 1, LEDGER_MPI = 2, LEDGER_CHANNEL = 3, LEDGER_STACKS = 4 };
+enum ledger_kind {
+    LEDGER_REGIONS = 1, LEDGER_MPI = 2, LEDGER_CHANNEL = 3, LEDGER_STACKS = 4, LEDGER_FILES = 8
+};
 
 struct ledger_header {
     uint64_t magic, version, kind;

@@ -17,7 +17,7 @@ from hpcprof.store.schema import (
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import escape_name
 from hpcprof.wire import file_ledger as wire
-from hpcprof.wire.ledger import Ledger
+from hpcprof.wire.ledger import FILES, Ledger
 
 _GROUPS = {wire.IMPORTS: IMPORT_FILES, wire.LIBRARIES: LIBRARY_FILES}
 _GROUPS |= {wire.MPI_OWN: MPI_FILES, wire.SYSTEM: SYSTEM_FILES}
@@ -26,7 +26,7 @@ _NOTABLE_BYTES = 64 << 10
 
 
 class FileCollector(Collector):
-    ledger_kind = wire.KIND
+    ledger_kind = FILES
 
     def __init__(self, rank: Rank, sheet: Sheet) -> None:
         super().__init__(rank, sheet)
@@ -151,6 +151,15 @@ class FileCollector(Collector):
             *(self._busiest_ns, call, path, open_sec),
         )
         self.sheet.put(0, status)
+        if counts.names >= wire.MAX_NAMES or counts.text_bytes >= wire.MAX_TEXT_BYTES:
+            self.sheet.limit_hit(
+                "a rank has no room for more file names; later files count as DIR/**"
+            )
+        if counts.cells >= wire.MAX_CELLS // 2:
+            self.sheet.limit_hit(
+                f"a rank keeps {wire.MAX_CELLS // 2:,} pairs of a file and a region; the time of "
+                "later ones may lack its region"
+            )
         if counts.programs:
             files = [
                 file

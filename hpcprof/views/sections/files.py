@@ -3,7 +3,7 @@
 import pandas as pd
 
 from hpcprof.analysis.run import RunAnalysis
-from hpcprof.analysis.tables.files import ONE_RANK
+from hpcprof.analysis.tables.file_summary import ONE_RANK
 from hpcprof.store.facts import FILES_NOT_OBSERVED
 from hpcprof.views.charts.parts import CATEGORIES, axis
 from hpcprof.views.figures import NOT_OBSERVED, count, plural, rows_of, seconds, size
@@ -37,12 +37,13 @@ _BIN_NAMES |= {1 << 18: "256 KiB", 1 << 21: "2 MiB", 1 << 24: "16 MiB"}
 
 @section(115, ("file_summary", "file_directories"), _BY_RANK, shown=EVERYWHERE)
 def files(run: RunAnalysis, detail: Detail) -> Section | None:
-    summary = run.file_summary
-    seen = summary[summary["kind"] != "not-observed"]
-    if seen.empty:
+    if run.files["kind"].eq("not-observed").all():
         if detail is GLANCE or not (reason := run.records.fact(FILES_NOT_OBSERVED)):
             return None
-        return Section("Files", [Text(f"{NOT_OBSERVED}: {reason}"), *_unseen(summary, detail)])
+        unseen = _unseen(run.file_summary, detail) if len(run.files) else []
+        return Section("Files", [Text(f"{NOT_OBSERVED}: {reason}"), *unseen])
+    summary = run.file_summary
+    seen = summary[summary["kind"] != "not-observed"]
     about = "time per rank that used it; calls and bytes in all"
     if detail <= BRIEF:
         items = _items(run, seen[seen["kind"] != "group"], detail)

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import threading
 import time
 
 MIB = 1 << 20
@@ -28,13 +27,6 @@ def tiny_writes():
             os.pwrite(fd, b"12345678", 8 * i)
 
 
-def syncs():
-    fd = os.open("out", os.O_WRONLY | os.O_CREAT)
-    for _ in for_a_while():
-        os.pwrite(fd, bytes(8192), 0)
-        os.fsync(fd)
-
-
 def same_file():
     fd, block = os.open("input", os.O_RDONLY), bytearray(4 * MIB)
     for _ in for_a_while():
@@ -57,19 +49,6 @@ def sockets():
     for _ in for_a_while():
         os.write(ends[0], block)
         os.read(ends[1], len(block))
-
-
-def in_the_background():
-    import hashlib
-
-    def write():
-        fd, block = os.open("out", os.O_WRONLY | os.O_CREAT), bytes(4 * MIB)
-        for _ in for_a_while():
-            os.pwrite(fd, block, 0)
-
-    threading.Thread(target=write).start()
-    for _ in for_a_while():
-        hashlib.pbkdf2_hmac("sha256", b"releases", b"the GIL", 50_000)
 
 
 globals()[sys.argv[1]]()
