@@ -176,3 +176,18 @@ def test_the_table_agrees_with_mpichs_header():
     makers = {n.removesuffix("_c") for n, p in declared.items() if p.endswith("Request *request")}
     unwrapped = makers - {name for name, roles in rows.items() if roles.endswith(("q", "Q"))}
     assert unwrapped == {"Cancel"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("abi_version", "counted"), [(-1, {"MPI_Send": (1, 12)}), (1, {})])
+def test_open_mpi_6_keeps_its_handles_in_another_library(tmp_path, abi_version, counted):
+    def build(name, *flags):
+        return compile_program("probe/split_openmpi.c", tmp_path, None, flags=flags, name=name)
+
+    core = build("libopen_mpi.so", "-DCORE", *SHARED)
+    library = build(
+        "libmpi.so", f"-DABI_VERSION={abi_version}", *SHARED, "-Wl,--no-as-needed", core
+    )
+    words = ["hpcprof", "run", "-o", tmp_path / "run", build("program", library, core)]
+    assert run_job(words, check=True).stdout == "sent\n"
+    assert calls(hpcprof.load(tmp_path / "run")) == counted

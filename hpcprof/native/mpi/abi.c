@@ -6,7 +6,7 @@ struct mpi_functions mpi;
 struct object mpi_library;
 char mpi_version[256];
 
-static struct object program;
+static struct object program, openmpi_core;
 static void *scope; /* where to look when MPI is not in the global scope, as under mpi4py */
 
 /* Also Intel MPI, Cray MPICH and MVAPICH. */
@@ -106,6 +106,22 @@ static int import_all(const struct import *imports, size_t count)
     return complete;
 }
 
+/* Up to version 5, Open MPI's handles are in libmpi. From 6 they are in libopen_mpi, which libmpi
+ * needs. So does libmpi_abi, whose callers use other handles: it reports a version of the ABI. */
+static int is_openmpi(word library)
+{
+    void *handle = open_object_at(library);
+    void *world = dlsym(handle ? handle : RTLD_DEFAULT, "ompi_mpi_comm_world");
+    int (*get_abi_version)(int *, int *) = find_symbol("PMPI_Abi_get_version");
+    int major = -1, minor;
+    if (!world || !object_at((word)world, &openmpi_core))
+        return 0;
+    if (openmpi_core.low == mpi_library.low)
+        return 1;
+    return strstr(openmpi_core.path, "libopen_mpi") &&
+           (!get_abi_version || get_abi_version(&major, &minor) || major < 0);
+}
+
 /* Both of these may be asked before MPI_Init. A version alone is no proof of an ABI: MPICH also
  * comes with MPI 5's standard ABI, and translating layers repeat the version of what they wrap. */
 void identify_mpi(void)
@@ -121,7 +137,7 @@ void identify_mpi(void)
     }
     object_at((word)get_version, &mpi_library);
     snprintf(mpi_version, sizeof mpi_version, "%.*s", (int)strcspn(version, "\n"), version);
-    if (complete && object_symbol(&mpi_library, "ompi_mpi_comm_world")) {
+    if (complete && is_openmpi((word)get_version)) {
         abi = openmpi;
         if (!import_all(openmpi_handles, COUNT_OF(openmpi_handles)))
             abi.name = NULL;
@@ -138,5 +154,5 @@ int type_is_predefined(word type)
 {
     if (!abi.wide_handles)
         return type >> 30 == 1;
-    return object_holds(&mpi_library, type) || object_holds(&program, type); /* or its copy */
+    return object_holds(&openmpi_core, type) || object_holds(&program, type); /* or its copy */
 }

@@ -15,7 +15,8 @@ enum owner owner_of(const struct object *object)
 {
     const char *slash = strrchr(object->path, '/'), *file = slash ? slash + 1 : object->path;
     if (object->low == mpi_library.low || starts_with(file, "mca_") ||
-        starts_with(file, "libmca_") || starts_with(file, "libopen-"))
+        starts_with(file, "libmca_") || starts_with(file, "libopen-") ||
+        starts_with(file, "libopen_mpi"))
         return OWNER_MPI;
     if (!*file)
         return OWNER_PROGRAM;
