@@ -33,6 +33,9 @@ def create_ledger(kind: int, size_bytes: int, /) -> int: ...
 def clock_pair() -> tuple[int, int]:
     """The cycle counter and CLOCK_MONOTONIC, in nanoseconds, at one moment."""
 
+def memory_barrier() -> None:
+    """Other processes see this thread's earlier writes before its later ones. Likewise reads."""
+
 def attach(address: str | None, /) -> bool:
     """Count from zero for the recorder at that address, or for none. Whether one got the ledger."""
 

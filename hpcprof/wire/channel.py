@@ -9,6 +9,7 @@ import mmap
 import os
 from typing import Any
 
+from hpcprof.native._timer import memory_barrier
 from hpcprof.wire import ledger
 
 CAPACITY = 2 << 20
@@ -41,16 +42,19 @@ class Ring:
         self._memory[_DATA + at : _DATA + at + fits] = line[:fits]
         if fits < len(line):
             self._memory[_DATA : _DATA + len(line) - fits] = line[fits:]
+        memory_barrier()  # or on aarch64 the reader could see the new head before the line
         self._words[_HEAD] = head + len(line)
 
     def read(self, most_bytes: int = 128 << 10) -> list[list[Any]]:
         """Take the oldest records: about `most_bytes` of them, and at least one if there is any."""
         tail = self._words[_TAIL]
         waiting = min(self._words[_HEAD] - tail, CAPACITY)
+        memory_barrier()  # read the lines only after the head
         data = self._bytes(tail, min(waiting, most_bytes))
         if b"\n" not in data:
             data = self._bytes(tail, waiting)
         data = data[: data.rfind(b"\n") + 1]
+        memory_barrier()  # and free their room only after reading them
         self._words[_TAIL] = tail + len(data)
         records: list[list[Any]] = json.loads(b"[" + data[:-1].replace(b"\n", b",") + b"]")
         return records

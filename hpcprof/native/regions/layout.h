@@ -1,7 +1,7 @@
 /* The layout of the regions' ledger. wire/region_ledger.py is the reading side.
  *
- * The GIL orders every write, so all threads count in one table of call paths, without locks or
- * atomics. Times are in the ledger's units.
+ * One thread writes at a time (see ONE_AT_A_TIME in timer.h), so all threads count in one table of
+ * call paths. Times are in the ledger's units.
  */
 #pragma once
 

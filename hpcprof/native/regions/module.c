@@ -10,6 +10,12 @@ static PyObject *clock_pair(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ign
     return Py_BuildValue("KK", (unsigned long long)cycles, (unsigned long long)ns);
 }
 
+static PyObject *memory_barrier(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    __atomic_thread_fence(__ATOMIC_ACQ_REL);
+    Py_RETURN_NONE;
+}
+
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     const char *address;
@@ -73,7 +79,8 @@ static PyObject *share_regions(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-/* Answers the usual calls for a known name, and leaves all others to Python. */
+/* Answers the usual calls for a known name, and leaves all others to Python. It can borrow from
+ * `regions` even without a GIL, as nothing is ever taken out of there. */
 static PyObject *region(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t n,
                         PyObject *keywords)
 {
@@ -109,15 +116,23 @@ static PyObject *create_ledger(PyObject *Py_UNUSED(module), PyObject *args)
     return PyLong_FromLong(fd);
 }
 
+IN_TURN(attach)
+IN_TURN(find_probe)
+IN_TURN(thread_wait_sec)
+IN_TURN(thread_wait_flag)
+IN_TURN(rss_bytes)
+IN_TURN(add_epoch)
+
 static PyMethodDef functions[] = {
     {"create_ledger", create_ledger, METH_VARARGS, NULL},
     {"clock_pair", clock_pair, METH_NOARGS, NULL},
-    {"attach", attach, METH_O, NULL},
-    {"find_probe", find_probe, METH_NOARGS, NULL},
-    {"thread_wait_sec", thread_wait_sec, METH_NOARGS, NULL},
-    {"thread_wait_flag", thread_wait_flag, METH_NOARGS, NULL},
-    {"rss_bytes", rss_bytes, METH_NOARGS, NULL},
-    {"add_epoch", add_epoch, METH_VARARGS, NULL},
+    {"memory_barrier", memory_barrier, METH_NOARGS, NULL},
+    {"attach", attach_in_turn, METH_O, NULL},
+    {"find_probe", find_probe_in_turn, METH_NOARGS, NULL},
+    {"thread_wait_sec", thread_wait_sec_in_turn, METH_NOARGS, NULL},
+    {"thread_wait_flag", thread_wait_flag_in_turn, METH_NOARGS, NULL},
+    {"rss_bytes", rss_bytes_in_turn, METH_NOARGS, NULL},
+    {"add_epoch", add_epoch_in_turn, METH_VARARGS, NULL},
     {"share_regions", share_regions, METH_VARARGS, NULL},
     {"region", (PyCFunction)(void (*)(void))region, METH_FASTCALL | METH_KEYWORDS,
      "region($module, name, wait=False)\n--\n\n"
@@ -142,5 +157,9 @@ PyMODINIT_FUNC PyInit__timer(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &TimerType) < 0)
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module)
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     return module;
 }

@@ -90,6 +90,28 @@ int timer_type_ready(void);
 
 #pragma GCC visibility pop
 
+/* Every call from Python goes through this. The GIL already lets in one thread at a time. Without
+ * a GIL, a critical section does: like the GIL, it is let go while a thread waits or forks. */
+#ifdef Py_GIL_DISABLED
+#define ONE_AT_A_TIME(call)                                                                        \
+    ({                                                                                             \
+        __typeof__(call) result;                                                                   \
+        Py_BEGIN_CRITICAL_SECTION(&TimerType);                                                     \
+        result = (call);                                                                           \
+        Py_END_CRITICAL_SECTION();                                                                 \
+        result;                                                                                    \
+    })
+#else
+#define ONE_AT_A_TIME(call) (call)
+#endif
+
+/* Defines NAME_in_turn, for a table of methods. */
+#define IN_TURN(name)                                                                              \
+    static PyObject *name##_in_turn(PyObject *self, PyObject *argument)                            \
+    {                                                                                              \
+        return ONE_AT_A_TIME(name(self, argument));                                                \
+    }
+
 /* The calling thread, with `mpi_seen` brought up to date. NULL with an exception. */
 static inline struct thread *thread_current(const PyThreadState *state)
 {

@@ -65,14 +65,14 @@ static PyObject *call_enter(PyObject *self, PyObject *const *Py_UNUSED(args), si
     Timer *timer = ((Method *)self)->timer;
     if (unlikely(PyVectorcall_NARGS(n) || keywords))
         return PyErr_Format(PyExc_TypeError, "__enter__ takes no arguments");
-    return entry_open(timer) < 0 ? NULL : Py_NewRef(timer);
+    return ONE_AT_A_TIME(entry_open(timer)) < 0 ? NULL : Py_NewRef(timer);
 }
 
 static PyObject *call_exit(PyObject *self, PyObject *const *args, size_t n, PyObject *keywords)
 {
     if (unlikely(PyVectorcall_NARGS(n) != 3 || keywords))
         return PyErr_Format(PyExc_TypeError, "__exit__ takes a type, an exception and a traceback");
-    return finish(((Method *)self)->timer, args[1], 0);
+    return ONE_AT_A_TIME(finish(((Method *)self)->timer, args[1], 0));
 }
 
 static PyObject *call_unbound(PyObject *self, PyObject *const *args, size_t n, PyObject *keywords)
@@ -97,6 +97,16 @@ static PyObject *method_new(Timer *timer, int which)
     return (PyObject *)method;
 }
 
+static inline PyObject *bound_method(Timer *timer, int which)
+{
+    if (likely(timer->bound[which]))
+        return Py_NewRef(timer->bound[which]);
+    PyObject *method = method_new(timer, which);
+    if (method && timer->counts >= COUNTS_BEFORE_KEEPING)
+        Py_XSETREF(timer->bound[which], Py_NewRef(method));
+    return method;
+}
+
 static PyObject *method_bind(PyObject *self, PyObject *object, PyObject *Py_UNUSED(type))
 {
     if (unlikely(!object || ((Method *)self)->timer))
@@ -104,14 +114,7 @@ static PyObject *method_bind(PyObject *self, PyObject *object, PyObject *Py_UNUS
     /* Monitor itself derives from Timer directly, which spares it the walk along its bases. */
     if (unlikely(Py_TYPE(object)->tp_base != &TimerType) && !PyObject_TypeCheck(object, &TimerType))
         return PyErr_Format(PyExc_TypeError, "%R is not a Monitor", object);
-    Timer *timer = (Timer *)object;
-    int which = ((Method *)self)->which;
-    if (likely(timer->bound[which]))
-        return Py_NewRef(timer->bound[which]);
-    PyObject *method = method_new(timer, which);
-    if (method && timer->counts >= COUNTS_BEFORE_KEEPING)
-        Py_XSETREF(timer->bound[which], Py_NewRef(method));
-    return method;
+    return ONE_AT_A_TIME(bound_method((Timer *)object, ((Method *)self)->which));
 }
 
 static int method_traverse(PyObject *self, visitproc visit, void *arg)
@@ -205,34 +208,61 @@ static PyObject *timer_age_sec(PyObject *self, PyObject *Py_UNUSED(ignored))
     return PyFloat_FromDouble(clock_seconds(age));
 }
 
+static double settle(struct span *span)
+{
+    *span = (struct span){span->sec + clock_seconds(span->units), 0};
+    return span->sec;
+}
+
 static PyObject *span_get(PyObject *self, void *offset)
 {
     struct span *span = (struct span *)((char *)self + (size_t)offset);
-    *span = (struct span){span->sec + clock_seconds(span->units), 0};
-    return PyFloat_FromDouble(span->sec);
+    return PyFloat_FromDouble(ONE_AT_A_TIME(settle(span)));
 }
 
 static int span_set(PyObject *self, PyObject *value, void *offset)
 {
-    double sec = PyFloat_AsDouble(value ? value : Py_None);
-    if (sec == -1 && PyErr_Occurred())
+    struct span *span = (struct span *)((char *)self + (size_t)offset);
+    struct span given = {PyFloat_AsDouble(value ? value : Py_None), 0};
+    if (given.sec == -1 && PyErr_Occurred())
         return -1;
-    *(struct span *)((char *)self + (size_t)offset) = (struct span){sec, 0};
+    (void)ONE_AT_A_TIME(*span = given);
     return 0;
 }
 
+static PyObject *exc_get(PyObject *self, void *Py_UNUSED(unused))
+{
+    Timer *timer = (Timer *)self;
+    return ONE_AT_A_TIME(Py_NewRef(timer->exc ? timer->exc : Py_None));
+}
+
+static int keep_exc(Timer *timer, PyObject *exc)
+{
+    Py_XSETREF(timer->exc, Py_XNewRef(exc));
+    return 0;
+}
+
+static int exc_set(PyObject *self, PyObject *value, void *Py_UNUSED(unused))
+{
+    return ONE_AT_A_TIME(keep_exc((Timer *)self, value));
+}
+
+IN_TURN(timer_rename)
+IN_TURN(timer_pause)
+IN_TURN(timer_finish)
+IN_TURN(timer_age_sec)
+
 static PyMethodDef timer_methods[] = {
-    {"_rename", timer_rename, METH_O, "Set the name that the ledger gets."},
-    {"_pause", timer_pause, METH_NOARGS, "Leave without counting; give the time in ledger units."},
-    {"_finish", timer_finish, METH_VARARGS, "Leave, given an exception and the paused parts' time."},
-    {"_age_sec", timer_age_sec, METH_NOARGS, "The time since the last entry began."},
+    {"_rename", timer_rename_in_turn, METH_O, "Set the name that the ledger gets."},
+    {"_pause", timer_pause_in_turn, METH_NOARGS, "Leave uncounted; give the time in ledger units."},
+    {"_finish", timer_finish_in_turn, METH_VARARGS, "Leave, given an exception and paused time."},
+    {"_age_sec", timer_age_sec_in_turn, METH_NOARGS, "The time since the last entry began."},
     {NULL, NULL, 0, NULL},
 };
 
 static PyMemberDef timer_members[] = {
     {"counts", T_LONGLONG, offsetof(Timer, counts), 0, "Finished entries."},
     {"task_no", T_LONGLONG, offsetof(Timer, task_no), 0, "The task being timed, or -1."},
-    {"exc", T_OBJECT, offsetof(Timer, exc), 0, "The last block's exception, or None."},
     {"peak_mem", T_LONGLONG, offsetof(Timer, peak_bytes), 0,
      "The highest rise of RSS inside one entry, in bytes."},
     {"_memory_counts", T_LONGLONG, offsetof(Timer, memory_counts), 0, NULL},
@@ -245,7 +275,8 @@ static PyMemberDef timer_members[] = {
     {NULL, 0, 0, 0, NULL},
 };
 
-static PyGetSetDef timer_spans[] = {
+static PyGetSetDef timer_properties[] = {
+    {"exc", exc_get, exc_set, "The last block's exception, or None.", NULL},
     {"duration", span_get, span_set, "Seconds in all entries.", (void *)offsetof(Timer, duration)},
     {"dt", span_get, span_set, "Seconds in the last entry.", (void *)offsetof(Timer, dt)},
     {NULL, NULL, NULL, NULL, NULL},
@@ -262,7 +293,7 @@ PyTypeObject TimerType = {
     .tp_dealloc = timer_dealloc,
     .tp_methods = timer_methods,
     .tp_members = timer_members,
-    .tp_getset = timer_spans,
+    .tp_getset = timer_properties,
 };
 
 int timer_type_ready(void)
