@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 # With it, each of pytest's workers would compile all of the tests afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-NATIVE := setup.py $(wildcard hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
+NATIVE := setup.py $(wildcard launcher/* hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
 BENCHMARKS ?= regions mpi_call stacks native_stacks startup overhead polling writer scale aggregate kernels \
 	files inspect_scan page report many_ranks
 # Most tests sleep or wait for a job, so there are more workers than cores.
@@ -39,7 +39,7 @@ lint: $(VENV)/.has-lint
 	ruff format --check .
 	mypy
 	lint-imports
-	$(CC) -fsyntax-only -Wall -Wextra -Werror hpcprof/native/*/*.c \
+	$(CC) -fsyntax-only -Wall -Wextra -Werror launcher/*.c hpcprof/native/*/*.c \
 		-isystem "$$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 bench: $(VENV)/.has-mpich $(VENV)/.has-test $(VENV)/.has-bench

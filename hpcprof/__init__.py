@@ -69,7 +69,8 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'hpcprof' has no attribute {name!r}")
-        value = getattr(__import__(f"hpcprof.{_HOMES[name]}", fromlist=[name]), name)
+        with __import__("hpcprof.isolation").isolation.StandardLibraryFirst():
+            value = getattr(__import__(f"hpcprof.{_HOMES[name]}", fromlist=[name]), name)
         globals()[name] = value
         return value
 

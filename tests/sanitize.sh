@@ -10,7 +10,8 @@ copy=$PWD/build/sanitize
 
 rm -rf "$copy"
 mkdir -p "$copy/reports"
-tar -c --exclude='*.so' hpcprof tests setup.* pyproject.toml README.md LICENSE | tar -x -C "$copy"
+tar -c --exclude='*.so' hpcprof launcher tests setup.* pyproject.toml README.md LICENSE |
+    tar -x -C "$copy"
 cd "$copy"
 
 # The copy has an environment of its own, which borrows every other package from the normal one.

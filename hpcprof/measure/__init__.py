@@ -4,6 +4,9 @@ import os
 
 # Any Python below `hpcprof run` that measures something joins the run, as the same rank.
 if os.environ.get("HPCPROF_RECORDER_SETTINGS"):
-    from hpcprof.measure.startup import join_run
+    from hpcprof.isolation import StandardLibraryFirst
 
-    join_run()
+    with StandardLibraryFirst():
+        from hpcprof.measure.startup import join_run
+
+        join_run()

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 
+from hpcprof.isolation import StandardLibraryFirst
 from hpcprof.measure.runtime import crash, link
 from hpcprof.wire import protocol
 
@@ -33,7 +34,10 @@ def _join_run() -> None:
         return
     settings = protocol.Settings(**json.loads(os.environ[protocol.SETTINGS_VARIABLE]))
     link.join(os.environ[protocol.ADDRESS_VARIABLE], settings)
-    crash.install(settings.abort_on_exception)
+    if protocol.BOOT_VARIABLE not in os.environ:
+        leave_if_stale()
+    if link.joined():
+        crash.install(settings.abort_on_exception)
 
 
 def leave_if_stale() -> None:
@@ -50,10 +54,22 @@ def _was_forked() -> bool:
 
 def boot() -> None:
     """For the Python that `hpcprof run` starts itself, before its script."""
+    if link.settings.gather:
+        with StandardLibraryFirst():
+            link.attempt(_prepare_gather)
+    _sample_until_exit()
+
+
+def boot_behind_script() -> None:
+    """For a Python that the job starts later, or that a sampled one becomes by exec."""
+    if link.joined() and not _booted:  # Python may read a .pth file twice
+        _sample_until_exit()
+
+
+def _sample_until_exit() -> None:
     global _booted
     _booted = True
-    if link.settings.gather:
-        link.attempt(_prepare_gather)
+    os.environ[protocol.PYTHON_PID_VARIABLE] = str(os.getpid())  # its workers are not sampled
     atexit.register(stop_samplers)
     start_samplers()
 
@@ -81,12 +97,14 @@ def stop_samplers() -> None:
 
 
 def _start_stacks() -> None:
-    from hpcprof.measure.runtime import stacks
+    with StandardLibraryFirst():
+        from hpcprof.measure.runtime import stacks
 
     stacks.start()
 
 
 def _start_cprofile() -> None:
-    from hpcprof.measure.runtime import cprofile
+    with StandardLibraryFirst():
+        from hpcprof.measure.runtime import cprofile
 
     cprofile.start()

@@ -21,6 +21,8 @@ def spawn_helper(
     for fd in (1,) if stderr is not None else (1, 2):
         actions.append((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0))
     actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in inherited_descriptors()]
+    # Where the job preloads AddressSanitizer, its leak check would fail every Python at its exit.
+    env = {**env, "ASAN_OPTIONS": f"{env.get('ASAN_OPTIONS', '')}:detect_leaks=0"}
     return os.posix_spawnp(
         command[0], command, env, file_actions=actions, setsigmask=signal.valid_signals()
     )

@@ -65,6 +65,7 @@ class Stat(NamedTuple):
     reaped_system_sec: float
     start_ticks: int  # since the boot
     wait_status: int  # once it is exiting
+    addresses: tuple[bytes, ...]  # of its code, stack and environment, which exec changes
 
     @property
     def is_dead(self) -> bool:
@@ -81,6 +82,7 @@ def stat(pid: Pid, read: Read = read) -> Stat:
         *(bool(flags & _PF_FORKNOEXEC), bool(flags & _PF_EXITING)),
         *(user, system, reaped_user, reaped_system),
         *(int(fields[19]), int(fields[49])),
+        (fields[23], fields[25], fields[47]),
     )
 
 
@@ -140,6 +142,11 @@ def environment(pid: Pid) -> dict[str, str]:
     """As it was when the program started."""
     entries = os.fsdecode(read(f"{pid}/environ")).split("\0")
     return dict(entry.partition("=")[::2] for entry in entries if entry)
+
+
+def mapped_inodes(pid: Pid) -> set[int]:
+    """Of the files that it has mapped. It is empty once its first thread has ended."""
+    return {int(line.split(None, 5)[4]) for line in read(f"{pid}/maps").splitlines()}
 
 
 def descriptors(pid: Pid) -> list[int]:

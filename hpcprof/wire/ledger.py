@@ -1,6 +1,7 @@
 """The reading side of native/core/ledger.h: one process's counters, mapped by its recorder."""
 
 import mmap
+import os
 import struct
 import time
 
@@ -38,7 +39,8 @@ class Ledger:
         magic, version, self.kind, cycles = HEADER.unpack_from(self.memory)
         if (magic, version) != (MAGIC, VERSION):
             raise ValueError(f"process {pid} uses another version of hpcprof")
-        self.pid = pid
+        self.pid, self.inode = pid, os.fstat(fd).st_ino
+        self.ended_by_exec = False  # its process lives on, as another program
         self._rate = rate if cycles else None
         self._finished_at: int | None = None
 

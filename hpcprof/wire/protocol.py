@@ -13,6 +13,8 @@ SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # `Settings`, as a JSON object
 FILES_VARIABLE = "HPCPROF_FILES"  # leads to the rank's file ledger
 BOOT_VARIABLE = "HPCPROF_BOOT"  # set for the one Python that `hpcprof run` starts itself
 SAMPLER_VARIABLE = "HPCPROF_SAMPLER"  # where the timer signal's handler sends its samples
+# The pid of the Python that is sampled, or 0 for any that a script starts (see launcher/).
+PYTHON_PID_VARIABLE = "HPCPROF_PYTHON_PID"
 
 LEDGER = b"L"  # with a ledger's descriptor
 GATHER = b"G"  # with a stream: this rank's batches go down it, and on rank 0 all come back up
@@ -45,10 +47,12 @@ def sampler_address(recorder_pid: int) -> str:
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
-    """Run one of hpcprof's modules, whatever the working directory or the program's sys.path."""
+    """Run one of hpcprof's modules, isolated from the job's Python settings as in launcher/."""
     home = __file__.rsplit("/", 3)[0]
     code = (
-        f"import sys; sys.path.append({home!r}); sys.argv[0] = {module!r}; import runpy; "
-        f"runpy.run_module({module!r}, run_name='__main__')"
+        f"import os, sys; sys.path.insert(0, {home!r}); import hpcprof; del sys.path[0]; "
+        "sys.path += filter(None, os.environ.get('PYTHONPATH', '').split(':')); "
+        f"sys.argv[0] = {module!r}; import runpy; runpy.run_module({module!r}, run_name='__main__')"
     )
-    return [sys.executable, "-P", "-c", code, *arguments]
+    switches = "-EP" + "s" * sys.flags.no_user_site + "B" * sys.flags.dont_write_bytecode
+    return [sys.executable, switches, "-c", code, *arguments]

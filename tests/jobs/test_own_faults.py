@@ -9,7 +9,7 @@ import pytest
 
 import hpcprof
 from tests.support.compilers import compile_program
-from tests.support.jobs import launch_line, run_job, start_job
+from tests.support.jobs import PYTHON, launch_line, run_job, start_job
 from tests.support.matrix import slow
 from tests.support.processes import signal_all
 from tests.support.victims import (
@@ -189,7 +189,9 @@ def test_an_error_in_a_sampler(tmp_path):
         "ProcessTree.sample = lambda *_: 1 / 0\n"
     )
     victim = Victim(tmp_path, "none", steps=10)
-    with victim.start("mpiexec", env={"PYTHONPATH": tmp_path / "site"}) as job:
+    command = [PYTHON, "-m", *victim.command()]  # the `hpcprof` command would ignore that file
+    env = {"PYTHONPATH": tmp_path / "site"}
+    with start_job(command, launcher="mpiexec", ranks=2, env=env) as job:
         assert_unharmed(job, warnings=[1])
     assert "ZeroDivisionError" in job.stderr
     run = hpcprof.load(victim.out)

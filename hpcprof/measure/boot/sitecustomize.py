@@ -16,7 +16,6 @@ def _boot() -> None:
     _, had_one, theirs = os.environ.pop("PYTHONPATH").partition(":")
     if had_one:
         os.environ["PYTHONPATH"] = theirs
-    loaded = set(sys.modules)
     sys.path.append(os.path.realpath(here).rsplit("/", 3)[0])
     try:
         from hpcprof.measure import startup
@@ -24,26 +23,6 @@ def _boot() -> None:
         sys.path.pop()
         del os.environ["HPCPROF_BOOT"]
     startup.boot()
-    _unload_shadowed(sys.modules.keys() - loaded)
-
-
-def _unload_shadowed(names: set[str]) -> None:
-    """A select.py beside the script is what the script must get, though we have loaded another."""
-    if sys.flags.safe_path:
-        return
-    script = sys.argv[0]
-    try:
-        is_file = script not in ("", "-", "-c", "-m")
-        folder = os.path.dirname(os.path.realpath(script)) if is_file else "."
-        entries = set(os.listdir(folder))
-    except OSError:
-        return
-    for name in names:
-        top = name.partition(".")[0]
-        is_package = top in entries and os.path.exists(f"{folder}/{top}/__init__.py")
-        can_be_shadowed = top != "hpcprof" and top not in sys.builtin_module_names
-        if can_be_shadowed and (is_package or f"{top}.py" in entries):
-            del sys.modules[name]
 
 
 _boot()

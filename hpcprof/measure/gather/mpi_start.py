@@ -10,6 +10,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from hpcprof.isolation import StandardLibraryFirst
 from hpcprof.measure.gather import thread as gather
 from hpcprof.measure.gather.roll_call import RollCall
 from hpcprof.measure.runtime import link
@@ -62,7 +63,8 @@ def _start_gather(mpi: Any, roll_call: RollCall) -> None:
 
 def _has_not_started(extension_path: str) -> bool:
     try:
-        import ctypes
+        with StandardLibraryFirst():
+            import ctypes
 
         started = ctypes.c_int()
         ctypes.CDLL(extension_path).MPI_Initialized(ctypes.byref(started))

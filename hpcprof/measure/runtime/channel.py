@@ -8,6 +8,7 @@ import time
 from collections import deque
 from typing import NamedTuple, SupportsFloat
 
+from hpcprof.isolation import StandardLibraryFirst
 from hpcprof.measure.runtime import link
 from hpcprof.store.facts import Key, Value, to_json
 from hpcprof.wire import channel, protocol
@@ -46,7 +47,8 @@ class _Sender:
         else:
             # The program has closed our descriptors. A freed mmap closes its own copy, whose
             # number may by now be that of a file of the program's. So it is never freed.
-            import ctypes
+            with StandardLibraryFirst():
+                import ctypes
 
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._ring))
         self._fd = -1

@@ -3,11 +3,15 @@
 import contextlib
 import os
 from collections.abc import Callable
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
+from hpcprof.isolation import StandardLibraryFirst
+from hpcprof.measure.runtime import channel
 from hpcprof.native import _timer
+from hpcprof.store.facts import MPI_NOT_OBSERVED
+from hpcprof.system.libraries import library_path, why_missing
 
+_path = library_path("probe")
 _library: Any = None
 _callback: Callable[[], None] | None = None
 _trampoline: Any = None  # C holds only its address
@@ -18,7 +22,10 @@ def attach(address: str | None) -> None:
 
     MPI may be running already, or be started later.
     """
-    _load().hpcprof_attach(None if address is None else os.fsencode(address))
+    if _path:
+        _load().hpcprof_attach(None if address is None else os.fsencode(address))
+    else:
+        channel.send_fact(MPI_NOT_OBSERVED, why_missing("MPI probe"))
 
 
 def before_finalize(callback: Callable[[], None] | None) -> None:
@@ -26,7 +33,8 @@ def before_finalize(callback: Callable[[], None] | None) -> None:
 
     It is not called once the interpreter is shutting down, which is after the atexit functions.
     """
-    import ctypes
+    with StandardLibraryFirst():
+        import ctypes
 
     global _callback, _trampoline
     _callback = callback
@@ -49,19 +57,16 @@ def _call_back() -> None:
 def _load() -> Any:
     global _library
     if _library is None:
-        import ctypes
+        if _path is None:
+            raise OSError(why_missing("MPI probe"))
+        with StandardLibraryFirst():
+            import ctypes
 
         # PyDLL keeps the GIL, so no two threads attach at once.
         library = ctypes.PyDLL(None)
         if not hasattr(library, "hpcprof_attach"):
             # Global, so that an MPI module imported later binds to the probe's MPI_Init.
-            library = ctypes.PyDLL(_path(), os.RTLD_GLOBAL)
+            library = ctypes.PyDLL(_path, os.RTLD_GLOBAL)
             _timer.find_probe()
         _library = library
     return _library
-
-
-def _path() -> str:
-    stem = os.path.join(os.path.dirname(_timer.__file__), "_probe")
-    paths = [stem + suffix for suffix in EXTENSION_SUFFIXES]
-    return next(filter(os.path.exists, paths), paths[0])

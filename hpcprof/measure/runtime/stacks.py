@@ -3,6 +3,7 @@
 import os
 import sys
 
+from hpcprof.isolation import StandardLibraryFirst
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native import _stacks, _timer
 from hpcprof.store.facts import STACKS_NOT_OBSERVED
@@ -50,8 +51,9 @@ def _excuse_sampler() -> None:
 
     Pausing the sampler would not do: 3.13 counts threads after the hooks that would resume it.
     """
-    import re
-    import warnings
+    with StandardLibraryFirst():
+        import re
+        import warnings
 
     message = re.compile(r"This process \(pid=\d+\) is multi-threaded")
     excuse = ("ignore", message, DeprecationWarning, None, 0)

@@ -279,3 +279,10 @@ EXPORT void hpcprof_ignore_thread(int on)
     self.ignored = on;
     self.thread = NULL;
 }
+
+/* AddressSanitizer refuses to start behind a preloaded library, unless it is told not to check.
+ * ASAN_OPTIONS says so too, but a job's script may overwrite that variable. */
+EXPORT __attribute__((no_sanitize_address)) const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}

@@ -130,10 +130,7 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
         pthread_join(thread, NULL);
         running = 0;
     }
-    if (is_started())
-        munmap(sampler->tree.ledger, sizeof(struct stacks_ledger));
-    free(sampler);
-    sampler = NULL;
+    /* The ledger stays mapped: the recorder would take its absence as the sign of an exec. */
     Py_RETURN_NONE;
 }
 
@@ -144,6 +141,10 @@ static PyObject *start(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "yyK", &own_directory, &library_directory, &region_flag))
         return NULL;
     Py_DECREF(stop(module, NULL));
+    if (is_started())
+        munmap(sampler->tree.ledger, sizeof(struct stacks_ledger));
+    free(sampler);
+    sampler = NULL;
     peeked = (struct peeked){getpid(), &PyCode_Type, &PyUnicode_Type, &PyBytes_Type};
     int fd, trial;
     if (!peek(&trial, &running, sizeof trial))

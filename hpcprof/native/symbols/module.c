@@ -78,5 +78,10 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_symbols",
 
 PyMODINIT_FUNC PyInit__symbols(void)
 {
-    return PyModule_Create(&module);
+    PyObject *made = PyModule_Create(&module);
+#ifdef Py_GIL_DISABLED
+    if (made)
+        PyUnstable_Module_SetGIL(made, Py_MOD_GIL_NOT_USED);
+#endif
+    return made;
 }

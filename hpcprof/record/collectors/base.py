@@ -31,6 +31,8 @@ class Tick:
         self.elapsed_sec = elapsed_sec
         self.pids = pids  # the rank's live processes, the program first
         self.last = last
+        self.has_failed = False  # this rank, by itself, in a job of several
+        self.is_awaited = False  # others wait until the launcher hears of that, so do nothing slow
         self.mpi_wait_sec = NAN
         self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
         self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.pool_waits import is_pool_wait
+from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.store.schema import Line, Stack
 from hpcprof.store.sheet import Sheet
+from hpcprof.system import proc
 from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import STACKS, Ledger
 from hpcprof.wire.stack_ledger import MAX_NODES, TEXTS_AT, Node, StackLedger
 
+AFTER_EXEC = "(after exec)"
 _STALE_SEC = 2.0  # a live sampler looks at least every 1.5 s
+_NOT_JOINED = "its Python has no hpcprof installed, or was started with -c, -E, -I or -S"
 
 Key = tuple[int, str, str, int]  # the parent's row, function, file, line
 
@@ -29,6 +33,8 @@ class _Process(StackLedger):
         if (here := self.here()) is None:
             return None
         since_sec, seen_sec = here.since_ns / 1e9 - start, here.seen_ns / 1e9 - start
+        if self.ledger.ended_by_exec:
+            return Line(AFTER_EXEC, "", 0, seen_sec, seen_sec)
         return Line(self.text(here.function), self.text(here.file), here.line, since_sec, seen_sec)
 
 
@@ -38,6 +44,7 @@ class StackCollector(Collector):
     def __init__(self, rank: Rank, sheet: Sheet) -> None:
         super().__init__(rank, sheet)
         self._processes: list[_Process] = []
+        self._has_sampled = False
         self._own_cpu_ns = 0
         self._rows: dict[Key, int] = {}
         self._keys: list[Key] = []
@@ -45,10 +52,14 @@ class StackCollector(Collector):
         self._unsent: set[int] = set()
         self._pool_waits: set[int] = set()  # rows whose time is all waiting
         self._pool_wait_ns = 0
+        self._after_exec: dict[int, float] = {}  # by pid: up to when its time has been counted
 
     def adopt(self, ledger: Ledger) -> None:
         if len(ledger.memory) > TEXTS_AT:
             self._processes.append(_Process(ledger))
+            self._has_sampled = True
+            if self.sheet.facts.get(STACKS_NOT_OBSERVED) == _NOT_JOINED:  # it was only starting
+                self.sheet.fact(STACKS_NOT_OBSERVED, None)
 
     def collect(self, tick: Tick) -> None:
         for process in self._processes:
@@ -56,8 +67,12 @@ class StackCollector(Collector):
         self._put_line()
         for process in self._processes:
             line = process.line(self.rank.start)
-            if line and line.seen_elapsed_sec > tick.elapsed_sec - _STALE_SEC:
+            if line and line.file and line.seen_elapsed_sec > tick.elapsed_sec - _STALE_SEC:
                 tick.python_thread_id = tick.python_thread_id or process.thread_id()
+        self._count_time_after_exec(tick)
+        is_silent = not self._has_sampled and STACKS_NOT_OBSERVED not in self.sheet.facts
+        if is_silent and tick.elapsed_sec > _STALE_SEC and any(map(_is_python, tick.pids[:16])):
+            self.sheet.fact(STACKS_NOT_OBSERVED, _NOT_JOINED)
         self._put_times(tick)
         self._processes = [process for process in self._processes if not process.ledger.finished]
         tick.own_cpu_sec += self._own_cpu_ns / 1e9
@@ -83,6 +98,21 @@ class StackCollector(Collector):
                 totals[1] += node[5] - counted[5]
                 process.counted[i] = node
                 self._unsent.add(process.rows[i])
+
+    def _count_time_after_exec(self, tick: Tick) -> None:
+        """Else the few lines before an exec would seem to have taken all of the time."""
+        for process in self._processes:  # the oldest first
+            if not process.ledger.ended_by_exec:
+                self._after_exec.pop(process.ledger.pid, None)  # it has become a Python again
+            elif line := process.line(self.rank.start):
+                self._after_exec[process.ledger.pid] = line.seen_elapsed_sec
+        for pid, since_sec in list(self._after_exec.items()):
+            row = self._row((-1, AFTER_EXEC, "", 0))
+            self._totals[row][0] += max(round((tick.elapsed_sec - since_sec) * 1e9), 0)
+            self._unsent.add(row)
+            self._after_exec[pid] = tick.elapsed_sec
+            if pid not in tick.pids:
+                del self._after_exec[pid]
 
     def _row(self, key: Key) -> int:
         if key not in self._rows and len(self._rows) >= MAX_NODES:
@@ -115,7 +145,14 @@ class StackCollector(Collector):
         """Of several Pythons in one rank, the oldest that is still sampled speaks for it."""
         lines = [line for process in self._processes if (line := process.line(self.rank.start))]
         newest_sec = max((line.seen_elapsed_sec for line in lines), default=0.0)
-        for line in lines:
+        for line in sorted(lines, key=lambda line: line.function == AFTER_EXEC):
             if line.seen_elapsed_sec > newest_sec - _STALE_SEC:
                 self.sheet.put(0, line)
                 return
+
+
+def _is_python(pid: int) -> bool:
+    try:
+        return proc.command_line(pid)[0].rpartition("/")[2].startswith("python")
+    except proc.GONE:
+        return False

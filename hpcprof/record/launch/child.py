@@ -12,6 +12,7 @@ from typing import NoReturn
 from hpcprof.record.launch.program import Program
 from hpcprof.record.notices import say
 from hpcprof.record.outcome import Outcome
+from hpcprof.record.spawn import inherited_descriptors
 from hpcprof.system import proc
 from hpcprof.wire import protocol
 
@@ -30,8 +31,9 @@ class Child:
         on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         parent = os.getpid()
         try:
+            gate = os.pipe()
             self.pid = os.fork()
-        except OSError as error:  # at the limit of processes, the program takes this one's place
+        except OSError as error:  # at a limit of the system's, the program takes this one's place
             if env[protocol.ADDRESS_VARIABLE]:  # with none, this has been said
                 say(f"warning: cannot record ({error.strerror}); the job goes on")
             self.pid = 0
@@ -39,12 +41,17 @@ class Child:
             try:
                 if os.getpid() != parent:
                     _die_with(parent)
+                    os.close(gate[1])
+                    os.read(gate[0], 1)  # returns once the parent has let go
                 if on_child == signal.SIG_IGN:
                     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
                 before_exec()
                 _become(program, env, signal_mask)
             finally:
                 os._exit(125)
+        os.close(gate[0])
+        _let_go_of_descriptors(env)
+        os.close(gate[1])
         # The kernel's figure for the program's peak starts from the size of its fork of us.
         self._inherited_bytes = proc.resident("self")[0] + (2 << 20)
 
@@ -76,6 +83,25 @@ def end_as(outcome: Outcome) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [outcome.signal])
         os.kill(os.getpid(), outcome.signal)
     os._exit(128 + outcome.signal if outcome.signal else outcome.status)
+
+
+def _let_go_of_descriptors(env: Mapping[str, str]) -> None:
+    """So that a lock is released, and a pipe ends, when the program closes its own descriptor.
+
+    Two are kept. stderr is for the closing lines. The launcher's PMI socket is never used here,
+    but hydra kills all ranks when it closes, and the last batch must be written before that.
+    """
+    pmi = {env.get("PMI_FD"), env.get("PMI_CONTROL_FD")}
+    with contextlib.suppress(OSError):  # listing them takes a descriptor, which may be lacking
+        for fd in inherited_descriptors():
+            if str(fd) not in pmi:
+                os.close(fd)
+    for fd in (0, 1):
+        with contextlib.suppress(OSError):
+            if os.get_inheritable(fd):  # else it was closed, and the number is now one of ours
+                null = os.open(os.devnull, os.O_RDWR)
+                os.dup2(null, fd)
+                os.close(null)
 
 
 def _die_with(parent: int) -> None:

@@ -5,16 +5,17 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import NamedTuple
 
 from hpcprof.errors import LaunchError
 from hpcprof.system import elf, proc
+from hpcprof.system.libraries import library_path, why_missing
 from hpcprof.wire import protocol
 
 CONTAINER_RUNTIMES = frozenset(
     "apptainer ch-run docker enroot podman podman-hpc sarus shifter singularity".split()  # noqa: SIM905
 )
+_ASAN_OPTION = "verify_asan_link_order=0"  # or AddressSanitizer refuses any library before its own
 _PACKAGE = os.path.abspath(__file__).rsplit("/", 3)[0]
 
 
@@ -47,7 +48,7 @@ def resolve(words: Sequence[str]) -> Program:
         hint = f"to run the one here, write ./{first}" if os.path.exists(first) else "check PATH"
         raise LaunchError(f"{first}: command not found; {hint}", 127)
     _check(path, os.X_OK)
-    if re.fullmatch(r"python[\d.]*", os.path.basename(path)):
+    if re.fullmatch(r"python[\d.]*t?", os.path.basename(path)):
         return Program(path, list(words), _python_name(words[1:]), _is_own_python(path, words))
     return Program(path, list(words), os.path.basename(first))
 
@@ -60,8 +61,8 @@ def find_executable(name: str) -> str | None:
 def why_no_probe(program: Program) -> str | None:
     if program.is_container_runtime:
         return "hpcprof ran outside the container"
-    if _library("probe") is None:
-        return "this install of hpcprof lacks its MPI probe"
+    if library_path("probe") is None:
+        return why_missing("probes")
     return elf.why_not_preloadable(program.path)
 
 
@@ -78,25 +79,31 @@ def environment(
     env[protocol.SETTINGS_VARIABLE] = json.dumps(
         settings._replace(parent_of_python=parent)._asdict()
     )
+    env.pop(protocol.PYTHON_PID_VARIABLE, None)  # of a job that submitted this one
     if program.own_python:
         # Its sitecustomize takes this out again, before the script starts.
         env[protocol.BOOT_VARIABLE] = "1"
         _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
-    preloads = []
+    elif {"stacks", "cprofile"} & set(settings.collectors):
+        env[protocol.PYTHON_PID_VARIABLE] = "0"
     if file_ledger:
         env[protocol.FILES_VARIABLE] = file_ledger
-        preloads.append(_library("files"))
+        _preload(env, "files")
     if takes_timer_signal(program, settings):
         env[protocol.SAMPLER_VARIABLE] = protocol.sampler_address(os.getpid())
-        preloads.append(_library("ticker"))
+        _preload(env, "ticker")
     if "mpi" in settings.collectors and not why_no_probe(program):
-        preloads.append(_library("probe"))
-    for library in filter(None, preloads):
-        # First, as a preloaded PMPI tool would not pass MPI_Init on.
-        _prepend(env, "LD_PRELOAD", _without_separators(library))
-    if preloads and elf.needs_address_sanitizer(program.path):
-        _prepend(env, "ASAN_OPTIONS", "verify_asan_link_order=0")
+        _preload(env, "probe")
     return env
+
+
+def _preload(env: dict[str, str], library: str) -> None:
+    """Put one of our libraries first, as a preloaded PMPI tool would not pass MPI_Init on."""
+    if path := library_path(library):
+        _prepend(env, "LD_PRELOAD", _without_separators(path))
+        # Any program that a script starts may need this. The probe's C code says it too.
+        if _ASAN_OPTION not in env.get("ASAN_OPTIONS", ""):
+            _prepend(env, "ASAN_OPTIONS", _ASAN_OPTION)
 
 
 def _launch_environment() -> dict[str, str]:
@@ -117,11 +124,6 @@ def _without_separators(path: str) -> str:
     if not re.search("[ :]", path):
         return path
     return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
-
-
-def _library(name: str) -> str | None:
-    paths = (f"{_PACKAGE}/native/_{name}{suffix}" for suffix in EXTENSION_SUFFIXES)
-    return next(filter(os.path.exists, paths), None)
 
 
 def _check(path: str, mode: int) -> None:

@@ -3,8 +3,6 @@
 This thread only waits for signals and for the program. Whatever can stall or fail is on another.
 """
 
-import contextlib
-import os
 import signal
 import threading
 from typing import NoReturn
@@ -32,7 +30,6 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask, before_exec)
-    _let_go_of_pipes()
     thread = _start(recorder, child.pid) if recorder else None
     outcome = _wait(child, recorder)
     try:
@@ -40,16 +37,6 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
             _finish(recorder, thread, outcome)
     finally:
         end_as(outcome)
-
-
-def _let_go_of_pipes() -> None:
-    """So that a pipeline's other programs notice at once when this one closes its end."""
-    for fd in (0, 1):
-        with contextlib.suppress(OSError):
-            if os.get_inheritable(fd):  # else it was closed, and the number is now one of ours
-                null = os.open(os.devnull, os.O_RDWR)
-                os.dup2(null, fd)
-                os.close(null)
 
 
 def _create_recorder(job: Job, program: programs.Program) -> recording.Recorder | None:

@@ -1,5 +1,6 @@
 """The collectors of a rank, and the ledgers and records that feed them."""
 
+import contextlib
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.facts import Key
 from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
-from hpcprof.wire import ledger
+from hpcprof.wire import file_ledger, ledger
 from hpcprof.wire.channel import CAPACITY, Ring
 from hpcprof.wire.records import NewFact, OwnCpu
 
@@ -24,6 +25,7 @@ class Collectors:
         self._rate = ledger.CycleRate()
         self._collectors: list[Collector] = []
         self._ledgers: list[ledger.Ledger] = []
+        self._addresses: dict[int, tuple[bytes, ...]] = {}  # by pid, when last looked at
         self._channels: list[tuple[ledger.Ledger, Ring]] = []
         self._dropped_earlier = 0
         self._own_cpu_sec = 0.0
@@ -47,13 +49,32 @@ class Collectors:
             self._attempt("the channel", self._drain, ring)
 
     def finish(self, everything: bool = False) -> None:
-        """Stop the clocks of the ledgers whose processes are gone."""
-        pids = {entry.pid for entry in self._ledgers} - {self._program_pid}
-        gone = {pid for pid in pids if not _is_running(pid)}
-        for entry in self._ledgers:
-            if everything or entry.pid in gone:
-                entry.finish()
+        """Stop the clocks of the ledgers whose processes are gone, or have called exec."""
+        for pid in {entry.pid for entry in self._ledgers}:
+            self._finish_process(pid, everything)
         self._ledgers = [entry for entry in self._ledgers if not entry.finished]
+
+    def _finish_process(self, pid: int, is_last: bool) -> None:
+        entries = [entry for entry in self._ledgers if entry.pid == pid]
+        try:
+            stat = proc.stat(pid)
+        except proc.GONE:
+            stat = None
+        if is_last or stat is None or stat.is_dead:
+            if is_last or pid != self._program_pid:  # the program's own end with the last tick
+                self._addresses.pop(pid, None)
+                for entry in entries:
+                    entry.finish()
+        elif stat.addresses != self._addresses.get(pid):  # its mappings are slow to read
+            self._addresses[pid] = stat.addresses
+            with contextlib.suppress(*proc.GONE):
+                mapped = proc.mapped_inodes(pid)
+                if not proc.stat(pid).is_exiting:  # then its memory is gone before it is dead
+                    for entry in entries:
+                        # The file ledger is the recorder's own, and serves every program.
+                        if entry.inode not in mapped and entry.kind != file_ledger.KIND:
+                            entry.ended_by_exec = True
+                            entry.finish()
 
     def collect(self, tick: Tick) -> None:
         self.finish(everything=tick.last)
@@ -86,6 +107,7 @@ class Collectors:
     def _adopt(self, fd: int, pid: int) -> None:
         entry = ledger.Ledger(fd, pid, self._rate)
         self._ledgers.append(entry)
+        self._addresses.pop(pid, None)  # it may have called exec since it sent this
         if entry.kind == ledger.CHANNEL:
             self._channels.append((entry, Ring(entry.memory)))
         for collector in self._collectors:
@@ -118,10 +140,3 @@ class Collectors:
             self._rank.warn(f"could not record {subject} ({type(error).__name__}: {error})")
             return False
         return True
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return not proc.stat(pid).is_dead
-    except proc.GONE:
-        return False

@@ -142,6 +142,13 @@ class Delivery:
         while self._writer and self._serve_once(deadline):
             pass
 
+    def leave_closing_to_last_rank(self) -> None:
+        """End the writer now. Whichever rank ends last then starts one that closes the profile."""
+        if self._directory and self._writer and self.abandon_writer():
+            self._writer.reap()
+            self._writer = None
+            rundir.mark_writer_left(self._directory)
+
     def abandon_writer(self) -> bool:
         """Kill a writer that has not finished, so that nothing of ours outlives the job."""
         if writer := self._writer:

@@ -86,6 +86,8 @@ class Recorder:
         while not self.last_batch_sent.is_set():
             ended_by_session = self._step()
         assert self.outcome is not None
+        if self._is_awaited:
+            self.delivery.leave_closing_to_last_rank()
         patience_sec = CLOSE_SEC if self.outcome.status == 0 else CLOSE_AFTER_FAILURE_SEC
         self.delivery.close(time.monotonic() + patience_sec, gather_is_open=ended_by_session)
 
@@ -139,7 +141,11 @@ class Recorder:
         if now >= self._next_tick:
             self._next_tick = now + ticks.pause_sec(self._interval_sec, time.time())
         tick = Tick(elapsed_sec, self._tree.pids(self._not_the_programs), last=bool(outcome))
+        # A rank that was told to stop is no news to the launcher, and a Session does not end it.
+        if outcome and not (self._stop or self._not_the_programs) and self.job.launch.size != 1:
+            tick.has_failed, tick.is_awaited = outcome.status != 0, outcome.signal != 0
         self._collectors.collect(tick)
+        self._is_awaited = tick.is_awaited
         status = tick, self._interval_sec, self._collectors.dropped_records, Stop(*self._stop)
         try:
             self._rows.put(*status, outcome)

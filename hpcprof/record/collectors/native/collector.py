@@ -10,9 +10,11 @@ from hpcprof.record.collectors.native.totals import Totals
 from hpcprof.record.symbols.names import Names
 from hpcprof.store import facts, schema
 from hpcprof.store.sheet import Sheet
+from hpcprof.system.libraries import library_path, why_missing
 from hpcprof.wire import sampler as wire
 
 PATIENCE_SEC, LAST_PATIENCE_SEC = 0.2, 1.0  # for the sampler, and again for names
+AWAITED_PATIENCE_SEC = 0.1  # once the rank has died, while others wait for it
 MAX_HELD_SEC = 5.0  # how long samples wait for names that are late
 QUICK_DEBUG_BYTES = 2 << 20  # addr2line reads so much in about 50 ms
 
@@ -53,6 +55,9 @@ class NativeCollector(Collector):
 
     def _start(self, tick: Tick) -> None:
         self._has_started = True
+        if library_path("sampler") is None:
+            self.sheet.fact(facts.NATIVE_NOT_OBSERVED, why_missing("native sampler"))
+            return
         self._main = self._watched = tick.pids[0], tick.pids[0]
         by_signal = self.sheet.known(facts.NATIVE_SAMPLING) == "timer signal"
         try:
@@ -133,7 +138,8 @@ class NativeCollector(Collector):
                 is_worth_it = not tick.last and frame.work_ns > max(self._totals.all_ns / 200, 1e8)
                 if size and (size < QUICK_DEBUG_BYTES or is_worth_it):
                     self._names.ask(frame.address, lines=True)
-        self._frames.rename(self._names.update(LAST_PATIENCE_SEC / 2 if tick.last else 0))
+        last_sec = LAST_PATIENCE_SEC / 2 if tick.last and not tick.is_awaited else 0
+        self._frames.rename(self._names.update(last_sec))
 
     def _put_latest(self, stack: wire.Stack) -> None:
         self._latest = stack
@@ -156,4 +162,6 @@ class NativeCollector(Collector):
 
 
 def _patience_sec(tick: Tick) -> float:
+    if tick.is_awaited:
+        return AWAITED_PATIENCE_SEC
     return LAST_PATIENCE_SEC if tick.last else PATIENCE_SEC
