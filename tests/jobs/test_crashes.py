@@ -3,8 +3,10 @@
 import pytest
 
 import hpcprof
+from tests.support.compilers import compile_program
+from tests.support.jobs import PYTHON, run_job
 from tests.support.matrix import each_launcher, slow
-from tests.support.victims import Victim, assert_keeps_what_was_recorded, counted
+from tests.support.victims import Victim, assert_keeps_what_was_recorded, calls, counted
 from tests.support.waiting import wait_until
 
 
@@ -40,3 +42,33 @@ def test_an_exception_ends_a_job_that_would_hang(launcher, tmp_path):
     run = hpcprof.load(victim.out)
     assert (run.state, run.end_reason) == ("failed", "exception")
     assert_keeps_what_was_recorded(run, victim)
+
+
+# Were a dying rank to wait for the names of its sites or for the writer, it would wait for ever.
+ENDLESS_PATIENCE = """
+import sys
+from hpcprof.commands import main
+from hpcprof.record.collectors import mpi
+from hpcprof.record.collectors.native import collector
+from hpcprof.record.launch import supervisor
+from hpcprof.record.recorder import loop
+from hpcprof.record.symbols import names
+from hpcprof.wire import protocol
+mpi.LAST_PATIENCE_SEC = collector.LAST_PATIENCE_SEC = supervisor.LAST_BATCH_SEC = 3600
+loop.CLOSE_SEC = loop.CLOSE_AFTER_FAILURE_SEC = 3600
+spawn = names.spawn_helper
+names.spawn_helper = lambda _, *rest: spawn(["sleep", "3600"], *rest)
+protocol.module_command = lambda *_: ["sleep", "3600"]
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize(("arguments", "reason"), [([], "signal"), slow(["exit"], "exit-status")])
+def test_a_death_is_passed_on_without_waiting_for_anything(tmp_path, arguments, reason):
+    command = [compile_program("probe/crashes.c", tmp_path, "openmpi"), *arguments]
+    ours = [PYTHON, "-c", ENDLESS_PATIENCE, "run", "-o", tmp_path / "run", *command]
+    job, bare = (run_job(words, launcher="mpirun", ranks=2) for words in (ours, command))
+    assert (job.returncode, job.stdout) == (bare.returncode, bare.stdout)
+    run = hpcprof.load(tmp_path / "run")
+    assert (run.state, run.end_reason, run.ending.ranks) == ("failed", reason, (0,))
+    assert calls(run, 0, "MPI_Barrier") == 1

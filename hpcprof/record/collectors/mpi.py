@@ -56,6 +56,7 @@ class MpiCalls(Collector):
         status = _combine([self._ended, *statuses])
         self.sheet.put(0, status)
         tick.mpi_wait_sec = min(status.wait_ns / 1e9, tick.elapsed_sec)
+        tick.is_awaited |= tick.has_failed and status.stage <= mpi_ledger.RUNNING
         self._put_totals(tick)
         # A rank that was killed keeps the call that it was in.
         self._put_now(calls_now if statuses else self._ended_in)
@@ -95,7 +96,8 @@ class MpiCalls(Collector):
                 self._places.setdefault((place.module, place.offset), []).append(place)
                 self._names.ask(place.module, place.offset)
         names = self._names
-        for renamed in names.finish(LAST_PATIENCE_SEC) if tick.last else names.update(PATIENCE_SEC):
+        last_sec = 0.0 if tick.is_awaited else LAST_PATIENCE_SEC
+        for renamed in names.finish(last_sec) if tick.last else names.update(PATIENCE_SEC):
             for place in self._places[renamed]:
                 self._totals.calls.add(place)  # nothing, but it marks the row as changed
         tick.own_cpu_sec += names.cpu_sec
