@@ -1,6 +1,7 @@
 """The native sampler: its shares beside perf's, and what it costs.
 
-`python -m benchmarks.native_stacks PART...` runs only some of: shares, steady, footprint.
+`python -m benchmarks.native_stacks PART...` runs only some of: shares, steady, steady_python
+and footprint. Each takes under 90 s.
 """
 
 import contextlib
@@ -14,15 +15,13 @@ import psutil
 
 import hpcprof
 from benchmarks.harness import interleave, show
-from hpcprof.record.collectors.base import Rank, Tick
-from hpcprof.record.collectors.native.collector import NativeCollector
-from hpcprof.store.sheet import Sheet
 from tests.support.beside_perf import beside_perf, real_codes, worst_points
 from tests.support.compilers import compile_program
-from tests.support.jobs import PYTHON, ROOT, program, run_job, start_job
+from tests.support.jobs import ROOT, program, run_job, start_job
+from tests.support.sampled import sampler_of
 
 LAMMPS = ["lmp", "-in", ROOT / "examples/argon.lmp", "-log", "none", "-var", "steps"]
-STEADY_SEC = (60, 78)
+STEADY_SEC = (61, 81)
 
 
 def shares(scratch: Path) -> None:
@@ -40,25 +39,6 @@ def shares(scratch: Path) -> None:
     show("the same: the library furthest from perf", worst_points(beside.libraries), "points")
 
 
-class _Recorded:
-    """A job under the collector alone, so that this process's clock gives the recorder's part."""
-
-    def __init__(self, pid: int, directory: Path) -> None:
-        self.pid, self.start, self.sheet = pid, time.monotonic(), Sheet(0, 1)
-        self.collector = NativeCollector(Rank(0, directory, self.start, print), self.sheet)
-        self.recorder_sec = 0.0
-
-    def tick(self) -> tuple[float, float, int]:
-        """So far: hpcprof's CPU time, the program's, and the samples."""
-        tick, began = Tick(time.monotonic() - self.start, [self.pid], False), time.thread_time()
-        self.collector.collect(tick)
-        self.sheet.cut()
-        self.recorder_sec += time.thread_time() - began
-        samples = sum(thread[4] for thread in self.collector._totals.threads.values())
-        used_sec = sum(psutil.Process(self.pid).cpu_times()[:2])
-        return self.recorder_sec + tick.own_cpu_sec, used_sec, samples
-
-
 def _interrupt_sec(scratch: Path) -> float:
     """What the kernel takes from the sampled thread, which no process of hpcprof's is charged."""
     built = compile_program(ROOT / "benchmarks/gaps.c", scratch, None)
@@ -69,33 +49,59 @@ def _interrupt_sec(scratch: Path) -> float:
     return (lost[1] - lost[0]) / hpcprof.load(scratch / "gaps1").native_ranks["samples"][0]
 
 
-def steady(scratch: Path) -> None:
-    """Two busy threads at once, one for each core."""
-    interrupt_sec = _interrupt_sec(scratch)
+def _helpers(job) -> list[psutil.Process]:
+    """hpcprof's own processes."""
+    lines = {process: " ".join(process.cmdline()) for process in job.processes()}
+    own = ("bin/hpcprof run", "hpcprof.record", "native/_sampler")
+    return [p for p, line in lines.items() if any(w in line for w in own) and "mpirun" not in line]
+
+
+def _cpu_sec(processes) -> float:
+    """To the nanosecond, where psutil has hundredths of a second."""
+    files = [file for p in processes for file in Path(f"/proc/{p.pid}/task").glob("*/schedstat")]
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+
+def _steady(scratch: Path, name: str, command: list) -> None:
+    """The same job with and without, at once. Figures are shares of a core."""
+    interrupt_sec, readings = _interrupt_sec(scratch), {}
     show("a sample takes from its thread", 1e6 * interrupt_sec, "us")
-    commands = {"LAMMPS": [*LAMMPS, 10**7], "numpy": [PYTHON, program("sampled/arrays.py"), 10**7]}
     with contextlib.ExitStack() as stack:
-        jobs = {name: stack.enter_context(start_job(words)) for name, words in commands.items()}
-        recorded = {name: _Recorded(job.pid, scratch / name) for name, job in jobs.items()}
-        history = []
-        for second in range(STEADY_SEC[1] + 1):
-            time.sleep(max(recorded["LAMMPS"].start + second - time.monotonic(), 0))
-            history.append({name: job.tick() for name, job in recorded.items()})
-    for name in commands:
-        for first, last in ((0, 5), (0, 60), STEADY_SEC):
-            pairs = zip(history[first][name], history[last][name], strict=True)
-            own_sec, used_sec, samples = (after - before for before, after in pairs)
-            share = 100 * (own_sec + samples * interrupt_sec) / used_sec
-            what = f"{name}: of a busy thread's CPU time, from {first} to {last} s"
-            show(what, share, "%", at_most=0.1 if first else None)
+        lines = [["hpcprof", "run", "-o", scratch / str(is_on), *command] for is_on in (0, 1)]
+        off, on = (
+            stack.enter_context(start_job(line, env={"HPCPROF_COLLECT_NATIVE": is_on}))
+            for is_on, line in enumerate(lines)
+        )
+        start = time.monotonic()
+        readings[0] = 0.0, 0.0, 0.0
+        for second in (5, *STEADY_SEC):
+            time.sleep(max(start + second - time.monotonic(), 0))
+            helpers, sampler_sec = _helpers(on), _cpu_sec([sampler_of(on)])
+            more_sec = _cpu_sec(helpers) - _cpu_sec(_helpers(off))
+            used_sec = _cpu_sec(set(on.processes()) - set(helpers))
+            kernel_sec = interrupt_sec * hpcprof.load(scratch / "1").native_ranks["samples"].sum()
+            readings[second] = used_sec, kernel_sec + sampler_sec, kernel_sec + more_sec
+    for first, last in ((0, 5), (0, STEADY_SEC[0]), STEADY_SEC):
+        pairs = zip(readings[first], readings[last], strict=True)
+        busy, sampling, everything = (100 * (b - a) / (last - first) for a, b in pairs)
+        when, target = f"{name}, {busy:.0f}% busy, {first} to {last} s", 0.1 if first else None
+        show(f"{when}: sampling and unwinding", sampling, "%", at_most=target)
+        show(f"{when}: with recorder and writer", everything, "%", at_most=target)
+
+
+def steady(scratch: Path) -> None:
+    _steady(scratch, "LAMMPS", [*LAMMPS, 10**7])
+
+
+def steady_python(scratch: Path) -> None:
+    _steady(scratch, "numpy", [program("sampled/arrays.py"), 10**7])
 
 
 def _own_bytes(job) -> int:
     """The private memory of the recorders and their helpers but the writer, and the rings."""
     total = 0
-    for process in job.processes():
-        line = " ".join(process.cmdline())
-        if "hpcprof" in line and "mpirun" not in line and "writer" not in line:
+    for process in _helpers(job):
+        if "writer" not in " ".join(process.cmdline()):
             for part in process.memory_maps(grouped=True):
                 total += part.size if "perf_event" in part.path else part.private_dirty
     return total
@@ -132,7 +138,7 @@ def footprint(scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shares, steady, footprint)}
+    parts = {part.__name__: part for part in (shares, steady, steady_python, footprint)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

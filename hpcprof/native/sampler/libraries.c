@@ -21,16 +21,13 @@ struct library *library_at(const char *path, uint64_t inode)
     if (n_libraries == MAX_LIBRARIES || !(library = calloc(1, sizeof *library + bytes + 1)))
         return NULL;
     library->path = memcpy(library + 1, path, bytes);
+    const char *name = strrchr(path, '/');
+    library->is_python_program = name && starts_with(name, "/python");
+    library->is_python = library->is_python_program || (name && starts_with(name, "/libpython3"));
     library->inode = inode;
     library->number = n_libraries;
     tell(LIBRARY_SEEN, NULL, 0, path, bytes);
     return libraries[n_libraries++] = library;
-}
-
-int library_is_python(const struct library *library)
-{
-    const char *slash = strrchr(library->path, '/'), *name = slash ? slash + 1 : "";
-    return !strncmp(name, "python3", 7) || !strncmp(name, "libpython3", 10);
 }
 
 static struct elf_file map_file(const struct library *library, pid_t pid)

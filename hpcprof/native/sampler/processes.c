@@ -71,7 +71,7 @@ void process_add_code(struct process *process, struct mapping mapping)
     all[first] = mapping;
     process->mappings = all;
     process->n_mappings = count + 1 - (last - first);
-    process->is_python |= library_is_python(mapping.library);
+    process->is_python |= mapping.library->is_python_program;
 }
 
 void process_read_maps(struct process *process)

@@ -44,7 +44,7 @@ static struct python *find_python(struct process *process)
 {
     for (size_t i = 0; i < process->n_mappings; i++) {
         const struct mapping *code = &process->mappings[i];
-        if (!library_is_python(code->library) || !process_code_at(process, code->start) ||
+        if (!code->library->is_python || !process_code_at(process, code->start) ||
             !exported(code, "PyCode_Type"))
             continue;
         struct python *python = calloc(1, sizeof *python);

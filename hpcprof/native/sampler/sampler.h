@@ -26,7 +26,7 @@ struct library {
     char *path;
     uint64_t inode;
     uint16_t number, rest_frame;
-    int was_opened;
+    int was_opened, is_python, is_python_program;
     struct elf_file elf;
     struct eh_frame eh_frame;
     struct span bare_functions[16]; /* the latest of those that have no unwind rule */
@@ -35,7 +35,6 @@ struct library {
 
 struct library *library_at(const char *path, uint64_t inode);
 void library_open(struct library *library, pid_t pid);
-int library_is_python(const struct library *library);
 const struct rule *library_rule(struct library *library, uint64_t address);
 uint64_t library_function(struct library *library, uint64_t address);
 

@@ -30,12 +30,12 @@ struct signalled {
     struct registers registers;
 };
 
-/* The CPU time from one sample of a thread to the next. It is 1 ms at first, 0.1 s after a minute,
+/* The CPU time from one sample of a thread to the next. It is 2 ms at first, 0.1 s after a minute,
  * and 1 s after three hours. It is never round, so as not to keep in step with a loop. */
 static inline uint64_t period_ns_at(uint64_t elapsed_ns)
 {
     double sec = (double)elapsed_ns / 1e9, period = 0.1 * sec * sec * sec / (60 * 60 * 60);
     period = sec > 1000 ? sec / 10000 : sec > 60 ? 0.1 : period > sec / 4000 ? period : sec / 4000;
-    period = period < 0.001 ? 0.001 : period > 1 ? 1 : period;
+    period = period < 0.002 ? 0.002 : period > 1 ? 1 : period;
     return (uint64_t)(period * 1.0137e9);
 }

@@ -67,8 +67,8 @@ void threads_begin(int poller)
 static uint64_t wanted_period_ns(const struct thread *thread)
 {
     uint64_t least = period_ns_at(0), full = period_ns_at(now_ns() - start_ns);
-    if (thread->is_prompt) /* such samples cost about twice as much */
-        full *= 2;
+    if (thread->is_prompt) /* such samples cost more */
+        full += full / 2;
     uint64_t period = full / 16 + thread->sampled_ns / 4;
     return period > full ? full : period < least ? least : period;
 }

@@ -137,8 +137,12 @@ int totals_add(const struct sample *sample)
     struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0}, *total;
     if (!callers.is_whole)
         frames[wanted.depth++] = CUT_FRAME;
-    while (callers.depth--)
-        frames[wanted.depth++] = native_frame(callers.functions[callers.depth]);
+    while (callers.depth--) {
+        struct function function = callers.functions[callers.depth];
+        frames[wanted.depth++] = native_frame(function);
+        /* Many programs are linked with Python, as LAMMPS is, and never start it. */
+        process->is_python |= function.library && function.library->is_python;
+    }
     if (has_moved_on)
         frames[wanted.depth++] = NO_FRAME;
     for (int i = 0; i < n_lines; i++)

@@ -3,8 +3,7 @@
 import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.record.collectors.native.frames import Frames
-from hpcprof.record.collectors.native.meaning import meaning
+from hpcprof.record.collectors.native.frames import Frame, Frames
 from hpcprof.record.collectors.native.sampler import Sampler, why_refused
 from hpcprof.record.collectors.native.totals import Totals
 from hpcprof.record.symbols.names import Names
@@ -32,7 +31,8 @@ class NativeCollector(Collector):
         self._main = self._watched = 0, 0  # pid and tid
         self._main_mark = schema.MAIN_THREAD
         self._latest: wire.Stack | None = None
-        self._depth = 0  # of the latest stack
+        self._latest_path: list[Frame] = []
+        self._chosen_for: object = None
         self._next_lines_sec = 0.0
 
     def collect(self, tick: Tick) -> None:
@@ -91,6 +91,10 @@ class NativeCollector(Collector):
 
         The thread whose latest stack is kept is the one that calls MPI, if there is one.
         """
+        known = tick.python_thread_id, next(iter(tick.thread_mpi_ns), 0), tick.pids
+        if known == self._chosen_for and tick.pids == [self._main[0]] and not tick.last:
+            return  # the usual case: one process, and nothing new
+        self._chosen_for = known if set(known[:2]) <= {0, *tick.pids} else None
         busy: dict[int, int] = {}
         for (pid, _), totals in self._totals.threads.items():
             busy[pid] = busy.get(pid, 0) + sum(totals[:3])
@@ -106,10 +110,7 @@ class NativeCollector(Collector):
         # A process's first thread has the process's id.
         pid_of = {tid: pid for pid, tid in [*self._totals.threads, *(s[:2] for s in self._held)]}
         pid_of |= {pid: pid for pid in tick.pids}
-        python, mpi = (
-            (pid_of[tid], tid) if tid in pid_of else None
-            for tid in (tick.python_thread_id, next(iter(tick.thread_mpi_ns), 0))
-        )
+        python, mpi = ((pid_of[tid], tid) if tid in pid_of else None for tid in known[:2])
         self._main_mark = schema.PYTHON_THREAD if python else schema.MAIN_THREAD
         self._main = python or mpi or self._main
         self._watched = mpi or self._main
@@ -143,10 +144,10 @@ class NativeCollector(Collector):
 
     def _put_latest(self, stack: wire.Stack) -> None:
         self._latest = stack
-        path = meaning(stack.frames, self._frames).path
-        self._depth = len(path)
-        for depth, frame in enumerate(path):
-            self.sheet.put(depth, schema.NativeNow(frame.row_on(self.sheet)))
+        before, self._latest_path = self._latest_path, self._totals.meanings.of(stack.frames).path
+        for depth, frame in enumerate(self._latest_path):
+            if depth >= len(before) or frame is not before[depth]:
+                self.sheet.put(depth, schema.NativeNow(frame.row_on(self.sheet)))
 
     def _put_status(self, status: wire.Status) -> None:
         row = schema.NativeStatus(*self._main, status.refused_threads, status.lost_ns // 1000)
@@ -154,7 +155,7 @@ class NativeCollector(Collector):
             row = row._replace(
                 now_pid=latest.pid,
                 now_tid=latest.tid,
-                now_depth=self._depth,
+                now_depth=len(self._latest_path),
                 now_is_blocked=int(not latest.samples),
                 now_elapsed_sec=latest.latest_ns / 1e9 - self.rank.start,
             )

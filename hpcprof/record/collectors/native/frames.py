@@ -14,7 +14,7 @@ NATIVE, PYTHON, INTERPRETER, MPI, IDLE, NOTE = "native python interpreter mpi id
 
 _OWN_FOLDER = os.path.realpath(__file__).rsplit("/", 4)[0] + "/native/"
 _ROLES = re.compile(
-    r"(?P<interpreter>(lib)?python3)"
+    r"(?P<interpreter>libpython3|python[\d.]*t?$)"
     r"|(?P<mpi>libmpi(ch|fort|cxx)?[._-]|libmpich|libopen-(pal|rte)|libpmix|mca_|libmca_)"
     r"|(?P<openmp>lib(g|i|nv)?omp5?[.-])"
     r"|(?P<system>libc[.-]|libpthread|libm[.-]|ld-|\[vdso)"
@@ -67,6 +67,7 @@ class Frames:
         self._libraries: list[Library] = []
         self._at: dict[Address, int] = {}
         self._named: dict[tuple[Library | None, str], Frame] = {}
+        self.renames = 0
         self.unknown_library = Library("[unknown]")
         self.cut, self.unknown_line = Frame("(unknown callers)", NOTE), Frame(UNKNOWN_LINE, NOTE)
         self.folded, self.idle = Frame(FOLDED, NOTE), Frame("(spinning)", IDLE)
@@ -109,6 +110,7 @@ class Frames:
                 _, frame.file, frame.line = lines[1]
             elif name := self._names.functions[address]:
                 frame.function = name
+                self.renames += 1
                 # A compiler's copies of a function, and a name's overloads, are one frame.
                 self.numbered[number] = self._named.setdefault((frame.library, name), frame)
             if frame.row >= 0:

@@ -7,6 +7,7 @@ from hpcprof.record.collectors.native.frames import INTERPRETER, Frame, Frames, 
 from hpcprof.wire.sampler import MOVED_ON, OWN
 
 WORK, IN_MPI, SPINNING = range(3)
+MAX_REMEMBERED = 400
 OUTER_DEPTH, INNER_DEPTH = 32, 32  # of native frames: a deeper stack keeps its two ends
 
 _PROBE = re.compile(r"probe_(?:P?MPI_)?([A-Z]\w*?)(?:_\d)?$|probe_fortran_\d")
@@ -28,14 +29,30 @@ _TEAM = re.compile(r"GOMP_parallel|gomp_thread_start|__kmp_invoke|exec_blas|blas
 class Meaning(NamedTuple):
     state: int
     path: list[Frame]  # as the tree shows it, from the outermost in
-    functions: set[Frame]  # the native ones that are at work, or that wait for MPI or a thread
+    functions: tuple[Frame, ...]  # the native ones, down to any MPI call or spinning
     innermost: Frame
     library: Library  # where the sample fell
     is_whole: bool
     is_in_team: bool  # inside a parallel region
 
 
-def meaning(numbers: bytes, frames: Frames) -> Meaning:
+class Meanings:
+    """Remembers the latest, as most samples repeat a few stacks."""
+
+    def __init__(self, frames: Frames) -> None:
+        self._frames = frames
+        self._known: dict[bytes, Meaning] = {}
+        self._renames = 0
+
+    def of(self, numbers: bytes) -> Meaning:
+        if self._renames != self._frames.renames or len(self._known) > MAX_REMEMBERED:
+            self._known, self._renames = {}, self._frames.renames
+        if numbers not in self._known:
+            self._known[numbers] = _meaning(numbers, self._frames)
+        return self._known[numbers]
+
+
+def _meaning(numbers: bytes, frames: Frames) -> Meaning:
     listed = memoryview(numbers).cast("H").tolist()
     stack = [frames.numbered[number] for number in listed]
     python = [frame for frame in stack if not frame.library and frame is not frames.cut]
@@ -67,7 +84,7 @@ def meaning(numbers: bytes, frames: Frames) -> Meaning:
     assert innermost.library
     path = above + below + last or [frames.numbered[OWN]]
     return Meaning(
-        state, path, set(native[:end]), innermost, innermost.library, is_whole, is_in_team
+        state, path, tuple(set(native[:end])), innermost, innermost.library, is_whole, is_in_team
     )
 
 

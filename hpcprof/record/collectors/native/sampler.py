@@ -74,6 +74,7 @@ class Sampler:
         self._link.close()
         self.fate = "ended"
         with contextlib.suppress(OSError):
+            os.kill(self._pid, signal.SIGKILL)  # in case it is only the socket that has failed
             code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
             self.fate = f"died of {signal_name(-code)}" if code < 0 else f"ended with status {code}"
 

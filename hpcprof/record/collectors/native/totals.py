@@ -1,7 +1,7 @@
 """Adding sampled stacks up: by function, by library, by thread and by path."""
 
 from hpcprof.record.collectors.native.frames import Frame, Frames, Library
-from hpcprof.record.collectors.native.meaning import WORK, meaning
+from hpcprof.record.collectors.native.meaning import WORK, Meanings
 from hpcprof.record.collectors.native.tree import Tree, is_due, least_ns
 from hpcprof.store.schema import OTHER_THREAD, NativeThread
 from hpcprof.store.sheet import Sheet
@@ -15,6 +15,7 @@ class Totals:
     def __init__(self, sheet: Sheet, frames: Frames) -> None:
         self._sheet, self._frames = sheet, frames
         self._tree = Tree(sheet, frames.folded)
+        self.meanings = Meanings(frames)
         self.all_ns = 0
         self.shown: set[Frame] = set()  # the functions that have earned a row
         # By pid and tid: work, MPI, spinning, work in a team, samples, whole samples.
@@ -26,7 +27,7 @@ class Totals:
         threads: set[tuple[int, int]] = set()
         self.all_ns += sum(stack.cpu_ns for stack in stacks)
         for pid, tid, ns, _, samples, numbers in stacks:
-            found = meaning(numbers, self._frames)
+            found = self.meanings.of(numbers)
             work_ns = ns if found.state == WORK else 0
             for frame in found.functions:
                 frame.total_ns += ns
@@ -44,7 +45,7 @@ class Totals:
             thread[5] += samples * found.is_whole
             mark = main_mark if tid == main_tid else OTHER_THREAD
             self._tree.add(mark, found.path, found.state, ns, self.all_ns)
-            functions |= found.functions
+            functions.update(found.functions)
             libraries.add(found.library)
             threads.add(key)
         for library in libraries:

@@ -13,12 +13,12 @@ def least_ns(all_ns: int, n_rows: int) -> float:
     It doubles with every 400 rows. So there are never more than 4,000, and start-up cannot take
     the room that a later hot spot needs.
     """
-    return max(all_ns / 1000, 2.5e6) * 2 ** (n_rows / 400)
+    return max(all_ns / 1000, 5e6) * 2 ** (n_rows / 400)
 
 
 def is_due(total_ns: int, sent_ns: int, all_ns: int) -> bool:
     """Most rows gain a sample or two in a tick. To spare journals, they wait till it matters."""
-    return total_ns - sent_ns > min(sent_ns / 16, all_ns / 1000)
+    return total_ns - sent_ns > min(sent_ns / 16, all_ns / 200)
 
 
 class _Node:

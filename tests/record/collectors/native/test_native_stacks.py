@@ -87,7 +87,7 @@ def test_stripped_openmp_regions_split_70_to_30_and_spinning_is_no_work(tmp_path
     ]
     regions = sorted((s[2], int(s[0], 16)) for s in symbols if s and "_omp_fn" in s[-1])
     env = {"OMP_NUM_THREADS": 2, "GOMP_SPINCOUNT": 500_000, "OMP_WAIT_POLICY": "active"}
-    run = profile(tmp_path / "run", [tmp_path / "bare", 1, 0.25], launcher=None, env=env)
+    run = profile(tmp_path / "run", [tmp_path / "bare", 0.8, 0.25], launcher=None, env=env)
     own = run.native_functions.set_index("function")["work_sec"]
     larger, smaller = (own[f"bare+{address:#x}"] for _, address in regions)
     assert larger / (larger + smaller) == pytest.approx(0.7, abs=0.03)
@@ -98,6 +98,7 @@ def test_stripped_openmp_regions_split_70_to_30_and_spinning_is_no_work(tmp_path
     assert run.native_threads.set_index("is_main")["idle_sec"][False] > 0
 
 
+@pytest.mark.slow
 def test_fortran_modules_in_a_static_program(tmp_path):
     built = build("mesh.f90", tmp_path, "-static", "-fno-inline", "-g")
     run = profile(tmp_path / "run", [built], launcher=None)
@@ -126,6 +127,7 @@ def test_mpi_is_no_hot_function_and_a_stragglers_work_is_named(tmp_path, mpi, la
     assert waits["max_rank"] == 0
 
 
+@pytest.mark.slow
 def test_the_last_stack_of_a_rank_that_aborts_has_the_callers(tmp_path):
     built = build("straggler.c", tmp_path, *STRIPPED, mpi="mpich")
     command = ["hpcprof", "run", "-o", tmp_path / "run", built, 0.2, "abort"]
@@ -133,6 +135,7 @@ def test_the_last_stack_of_a_rank_that_aborts_has_the_callers(tmp_path):
     assert latest(hpcprof.load(tmp_path / "run"))[-3:] == ["main", "give_up", "MPI_Abort"]
 
 
+@pytest.mark.slow
 def test_a_crash_leaves_its_last_sample(built, tmp_path):
     with sampled_job(tmp_path / "run", [built / "stops", tmp_path / "go", "crash"]) as job:
         (tmp_path / "go").touch()
@@ -156,7 +159,9 @@ def test_a_blocked_thread_shows_its_stack_and_names_survive_a_kill(built, tmp_pa
     assert "keeps_busy" in set(run.native_functions["function"])
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    "fault", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)]
+)
 def test_a_sampler_that_dies_or_stalls_leaves_the_job_alone(built, tmp_path, fault):
     go = tmp_path / "go"
     with sampled_job(tmp_path / "run", [built / "stops", go, "sleep"]) as job:
@@ -173,7 +178,11 @@ def test_a_sampler_that_dies_or_stalls_leaves_the_job_alone(built, tmp_path, fau
 
 
 def test_a_kernel_that_refuses_gives_not_observed_and_what_to_do(built, tmp_path):
-    run = run_everywhere(built, tmp_path, before=[built / "refuse_perf"])
+    command = ["sh", "-c", "until [ -e go ]; do sleep 0.1; done"]
+    with sampled_job(tmp_path / "run", command, before=[built / "refuse_perf"]) as job:
+        (job.cwd / "go").touch()
+        assert (job.wait(), job.stderr) == (0, "")
+    run = hpcprof.load(tmp_path / "run")
     assert "refused perf_event_open" in run.native_not_observed
     assert "HPCPROF_COLLECT_TIMER_SIGNAL=1" in run.native_not_observed
     assert run.native_functions.empty
@@ -194,6 +203,7 @@ def test_the_timer_signal_samples_where_the_kernel_refuses(built, tmp_path):
     assert run.native_ranks["whole_share"][0] > 0.95
 
 
+@pytest.mark.slow
 def test_switched_off_it_says_so(tmp_path):
     run = profile(tmp_path / "run", ["true"], launcher=None, env={"HPCPROF_COLLECT_NATIVE": 0})
     assert run.native_not_observed == "switched off"

@@ -35,6 +35,7 @@ def test_the_main_threads_lines_keep_their_time_on_the_clock(workers):
     assert "in_thread" not in set(workers.stacks["function"])
 
 
+@pytest.mark.slow
 def test_calls_of_microseconds_stay_below_their_own_lines(tmp_path):
     run = profile(tmp_path / "run", [program("sampled/arrays.py"), 6000, 2000], launcher=None)
     source, lines = program("sampled/arrays.py").read_text().splitlines(), {-1: ""}
