@@ -70,7 +70,8 @@ static int read_entry(const struct elf_file *elf, uint64_t offset, uint64_t shif
 
 static int by_function(const void *a, const void *b)
 {
-    return (*(const int32_t *)a > *(const int32_t *)b) - (*(const int32_t *)a < *(const int32_t *)b);
+    const int32_t *first = a, *second = b;
+    return (*first > *second) - (*first < *second);
 }
 
 /* A static program may come without the index that .eh_frame_hdr holds. */
@@ -187,7 +188,8 @@ static int follow(const struct entry *entry, struct cursor steps, uint64_t dista
             uint64_t number = step >> 6 ? packed : take_uleb(&steps);
             struct recipe recipe = initial.registers[number < N_REGISTERS ? number : 0];
             int restores = step >> 6 == 3 || step == 0x06;
-            if (!restores && !take_recipe(&steps, step >> 6 ? 5 : step, entry->data_factor, &recipe))
+            step = step >> 6 ? 0x05 : step; /* the short form of that step */
+            if (!restores && !take_recipe(&steps, step, entry->data_factor, &recipe))
                 return 0;
             if (number < N_REGISTERS)
                 row->registers[number] = recipe;

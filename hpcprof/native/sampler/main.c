@@ -37,7 +37,8 @@ static void look_if_blocked(pid_t pid, pid_t tid)
 {
     static uint8_t stack[4 * COPIED_STACK_BYTES];
     char line[256], again[256];
-    struct sample sample = {process_of(pid), tid, now_ns(), 0, {{BIT(SP) | BIT(PC), {0}}, stack, 0, 1}};
+    struct sample sample = {process_of(pid), tid, now_ns(), 0,
+                            {{BIT(SP) | BIT(PC), {0}}, stack, 0, 1}};
     if (!sample.process || !read_blocked(pid, tid, line))
         return;
     uint64_t *value = sample.snapshot.registers.value;
@@ -94,7 +95,8 @@ int main(int count, char **words)
     set_limits();
     ask_to_be_punctual();
     python_begin(words[1], words[2]);
-    epoll_ctl(epoll, EPOLL_CTL_ADD, RECORDER, &(struct epoll_event){EPOLLIN, {.u64 = FROM_RECORDER}});
+    epoll_ctl(epoll, EPOLL_CTL_ADD, RECORDER,
+              &(struct epoll_event){EPOLLIN, {.u64 = FROM_RECORDER}});
     epoll_ctl(epoll, EPOLL_CTL_ADD, signals, &(struct epoll_event){EPOLLIN, {.u64 = FROM_SIGNALS}});
     threads_begin(epoll);
     if (signals < 0)

@@ -90,33 +90,9 @@ static int read_thread(struct python *python, pid_t tid)
     return n_frames;
 }
 
-/* Gives how many there are, the outermost first. None if they cannot be read. */
-int python_frames(struct process *process, pid_t tid, uint16_t frames[MAX_PYTHON_DEPTH])
-{
-    if (process->is_python && !process->python)
-        process->python = find_python(process);
-    if (!process->python || !process->python->runtime)
-        return 0;
-    if (peeked.pid != process->pid) /* a fork has other code at the same addresses */
-        memset(paths.last_at_depth, 0, sizeof paths.last_at_depth);
-    peeked = process->python->types;
-    struct site here;
-    int n_frames = read_thread(process->python, tid);
-    int depth = n_frames > 0 ? make_path(&paths, n_frames, &here) : -1;
-    for (int i = 0; i < depth; i++) {
-        struct site site = paths.path[i];
-        frames[i] = site.function == NO_TEXT       ? (uint16_t)site.line
-                    : site.function == IMPORT_TEXT ? IMPORT_FRAME
-                                                   : FOLDED_FRAME;
-    }
-    if (!depth)
-        frames[depth++] = OWN_FRAME;
-    return depth < 0 ? 0 : depth;
-}
-
 /* Python's frames are read a moment after the sample. They are the callers of its native frames if
- * the interpreter's part of the stack, from its loop down to the call, is still as it was copied. */
-int python_is_in_same_call(const struct process *process, const struct snapshot *snapshot,
+ * the interpreter's part of the stack, from its loop down to the call, is still as copied. */
+static int is_in_same_call(const struct process *process, const struct snapshot *snapshot,
                            const struct callers *callers)
 {
     const struct function *all = callers->functions, loop = process->python->loop;
@@ -132,20 +108,46 @@ int python_is_in_same_call(const struct process *process, const struct snapshot 
     uint8_t live[4096];
     uint64_t start = all[inner].sp - 8, bytes = all[outer + 1].sp - start;
     uint64_t above = start - snapshot->registers.value[SP];
-    if (bytes > sizeof live || above > snapshot->stack_bytes || above + bytes > snapshot->stack_bytes)
+    if (bytes > sizeof live || above > snapshot->stack_bytes ||
+        above + bytes > snapshot->stack_bytes)
         return snapshot->is_fresh;
     return process_read(process, start, live, bytes) == bytes &&
            !memcmp(live, snapshot->stack + above, bytes);
 }
-#else
-int python_is_in_same_call(const struct process *Py_UNUSED(process),
-                           const struct snapshot *Py_UNUSED(snapshot),
-                           const struct callers *Py_UNUSED(callers))
+
+/* Gives how many there are, the outermost first. None if they cannot be read. */
+int python_frames(const struct sample *sample, const struct callers *callers, uint16_t *frames)
 {
-    return 0;
+    struct process *process = sample->process;
+    if (process->is_python && !process->python)
+        process->python = find_python(process);
+    if (!process->python || !process->python->runtime)
+        return 0;
+    if (peeked.pid != process->pid) /* a fork has other code at the same addresses */
+        memset(paths.last_at_depth, 0, sizeof paths.last_at_depth);
+    peeked = process->python->types;
+    struct site here;
+    /* Before and after, as a quick loop soon comes round to the same call again. */
+    int is_same = is_in_same_call(process, &sample->snapshot, callers);
+    int n_frames = read_thread(process->python, sample->tid);
+    is_same = is_same && is_in_same_call(process, &sample->snapshot, callers);
+    int depth = n_frames > 0 ? make_path(&paths, n_frames, &here) : -1;
+    if (!is_same)
+        *frames++ = NO_FRAME;
+    for (int i = 0; i < depth; i++) {
+        struct site site = paths.path[i];
+        frames[i] = site.function == NO_TEXT       ? (uint16_t)site.line
+                    : site.function == IMPORT_TEXT ? IMPORT_FRAME
+                                                   : FOLDED_FRAME;
+    }
+    if (!depth)
+        frames[depth++] = OWN_FRAME;
+    return depth < 0 ? 0 : depth + !is_same;
 }
+#else
 void python_begin(const char *Py_UNUSED(own), const char *Py_UNUSED(library)) {}
-int python_frames(struct process *Py_UNUSED(process), pid_t Py_UNUSED(tid), uint16_t *Py_UNUSED(to))
+int python_frames(const struct sample *Py_UNUSED(sample), const struct callers *Py_UNUSED(callers),
+                  uint16_t *Py_UNUSED(frames))
 {
     return 0;
 }

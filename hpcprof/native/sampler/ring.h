@@ -16,8 +16,8 @@ struct ring {
 static inline size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
 /* User mode only, which is all that a user without privilege may see. */
-static inline int ring_open(struct ring *ring, struct perf_event_attr event, pid_t tid, size_t bytes,
-                            int epoll)
+static inline int ring_open(struct ring *ring, struct perf_event_attr event, pid_t tid,
+                            size_t bytes, int epoll)
 {
     event.size = sizeof event;
     event.type = PERF_TYPE_SOFTWARE;

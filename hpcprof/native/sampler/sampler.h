@@ -91,10 +91,9 @@ void unwind(struct process *process, const struct snapshot *snapshot, struct cal
 
 /* python.c */
 
+struct sample;
 void python_begin(const char *own_directory, const char *library_directory);
-int python_frames(struct process *process, pid_t tid, uint16_t frames[MAX_PYTHON_DEPTH]);
-int python_is_in_same_call(const struct process *process, const struct snapshot *snapshot,
-                           const struct callers *callers);
+int python_frames(const struct sample *sample, const struct callers *callers, uint16_t *frames);
 
 /* totals.c: what the recorder is told. wire/sampler.py is the reading side. */
 

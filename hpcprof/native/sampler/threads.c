@@ -13,6 +13,7 @@
 #define SMALL_RING_BYTES (64 << 10)
 #define LARGE_RING_BYTES (256 << 10) /* for the first threads that turn out busy */
 #define MAX_LARGE_RINGS 4
+#define DEEP_STACK_BYTES (60 << 10) /* copied of a deep stack; a record holds under 64 KiB */
 #define FRESH_NS 300000 /* of the thread's CPU time since the sample */
 
 #if defined(__aarch64__)
@@ -30,14 +31,13 @@ struct thread {
     struct ring samples, news;
     uint64_t period_ns, sampled_ns, unplaced_ns;
     int is_prompt; /* each sample wakes us, as it needs the live process: Python, or a deep stack */
-    int is_deep, is_ours, has_tried_large_ring;
+    int is_deep, copies_more, has_tried_large_ring;
 };
 
 struct sample_record {
     struct perf_event_header header;
     uint64_t at_ns, clock_ns, abi, registers[N_REGISTERS], room;
-    uint8_t stack[COPIED_STACK_BYTES];
-    uint64_t stack_bytes;
+    uint8_t stack[DEEP_STACK_BYTES + 8]; /* after `room` bytes comes how many of them are filled */
 };
 
 struct news_record {
@@ -55,7 +55,7 @@ struct news_record {
 
 static struct thread *threads;
 static int epoll, n_threads, n_large_rings;
-static uint64_t start_ns, follow_debt_ns;
+static uint64_t start_ns, all_sampled_ns, follow_debt_ns;
 
 void threads_begin(int poller)
 {
@@ -63,10 +63,12 @@ void threads_begin(int poller)
     start_ns = now_ns();
 }
 
-/* A young thread's is shorter, or one that ends soon would never be seen. */
+/* A rank that has mostly waited counts as younger than it is. A young thread's period is shorter,
+ * or one that ends soon would never be seen. */
 static uint64_t wanted_period_ns(const struct thread *thread)
 {
-    uint64_t least = period_ns_at(0), full = period_ns_at(now_ns() - start_ns);
+    uint64_t age_ns = now_ns() - start_ns, least = period_ns_at(0);
+    uint64_t full = period_ns_at(age_ns < 2 * all_sampled_ns ? age_ns : 2 * all_sampled_ns);
     if (thread->is_prompt) /* such samples cost more */
         full += full / 2;
     uint64_t period = full / 16 + thread->sampled_ns / 4;
@@ -83,13 +85,14 @@ static int open_samples(struct thread *thread, size_t bytes)
 {
     close_samples(thread);
     thread->is_prompt = thread->is_deep || thread->process->is_python;
+    thread->copies_more = thread->is_deep && bytes == LARGE_RING_BYTES;
     struct perf_event_attr event = {
         .config = PERF_COUNT_SW_TASK_CLOCK,
         .sample_period = thread->period_ns = wanted_period_ns(thread),
         .sample_type = PERF_SAMPLE_TIME | PERF_SAMPLE_READ | PERF_SAMPLE_REGS_USER |
                        PERF_SAMPLE_STACK_USER,
         .sample_regs_user = SAMPLED_REGISTERS,
-        .sample_stack_user = COPIED_STACK_BYTES,
+        .sample_stack_user = thread->copies_more ? DEEP_STACK_BYTES : COPIED_STACK_BYTES,
         .wakeup_events = (uint32_t)thread->is_prompt,
     };
     int opened = ring_open(&thread->samples, event, thread->tid, bytes, epoll);
@@ -100,20 +103,23 @@ static int open_samples(struct thread *thread, size_t bytes)
 static int is_fresh(const struct thread *thread, const struct sample_record *record)
 {
     uint64_t clock_ns;
-    return thread->is_prompt &&
-           (now_ns() - record->at_ns < FRESH_NS ||
-            (read(thread->samples.fd, &clock_ns, 8) == 8 && clock_ns - record->clock_ns < FRESH_NS));
+    if (!thread->is_prompt || now_ns() - record->at_ns < FRESH_NS)
+        return thread->is_prompt;
+    return read(thread->samples.fd, &clock_ns, 8) == 8 && clock_ns - record->clock_ns < FRESH_NS;
 }
 
 static void take_sample(struct thread *thread, const struct sample_record *record)
 {
+    uint64_t stack_bytes;
+    memcpy(&stack_bytes, record->stack + record->room, sizeof stack_bytes);
     struct sample sample = {thread->process, thread->tid, record->at_ns,
                             thread->period_ns + thread->unplaced_ns,
-                            {{ALL_REGISTERS, {0}}, record->stack, record->stack_bytes,
+                            {{ALL_REGISTERS, {0}}, record->stack, stack_bytes,
                              is_fresh(thread, record)}};
     for (int i = 0; i < N_REGISTERS; i++)
         sample.snapshot.registers.value[(int)DWARF_NUMBER(i)] = record->registers[i];
     thread->sampled_ns += sample.cpu_ns;
+    all_sampled_ns += sample.cpu_ns;
     thread->unplaced_ns = 0;
     thread->is_deep |= totals_add(&sample);
 }
@@ -124,7 +130,7 @@ static void drain_samples(struct thread *thread, uint64_t until_ns)
     const struct perf_event_header *header;
     while ((header = ring_oldest(&thread->samples, &spare, sizeof spare))) {
         const struct sample_record *record = (const void *)header;
-        if (header->type == PERF_RECORD_SAMPLE && header->size == sizeof *record) {
+        if (header->type == PERF_RECORD_SAMPLE && header->size > COPIED_STACK_BYTES) {
             if (record->at_ns > until_ns)
                 return;
             take_sample(thread, record);
@@ -143,7 +149,9 @@ static void drain_and_adjust(struct thread *thread)
     if (!thread->samples.control)
         return;
     uint64_t period_ns = wanted_period_ns(thread);
-    if (thread->is_prompt != (thread->is_deep || thread->process->is_python)) {
+    int can_copy_more = thread->is_deep && thread->samples.bytes == LARGE_RING_BYTES;
+    if (thread->is_prompt != (thread->is_deep || thread->process->is_python) ||
+        thread->copies_more != can_copy_more) {
         open_samples(thread, thread->samples.bytes);
     } else if (thread->sampled_ns > 8 * thread->period_ns && !thread->has_tried_large_ring &&
                n_large_rings < MAX_LARGE_RINGS) {
@@ -165,7 +173,7 @@ static FILE *open_thread_file(const struct thread *thread, const char *name)
 
 static void note_name(struct thread *thread, const char *name)
 {
-    if ((thread->is_ours = !strncmp(name, "hpcprof-", 8)))
+    if (starts_with(name, "hpcprof-")) /* our own thread in the program */
         close_samples(thread);
 }
 

@@ -97,19 +97,19 @@ static size_t words_of(const struct stack *stack)
 }
 
 /* The total for a thread's stack, or none if there is no room. */
-static struct stack *total_of(struct stack wanted, const uint16_t *frames)
+static struct stack *total_of(const struct stack *wanted, const uint16_t *frames)
 {
-    size_t bytes = wanted.depth * sizeof *frames;
-    uint64_t slot = mix((uint64_t)wanted.tid << 8, frames, bytes) % STACK_SLOTS;
+    size_t bytes = wanted->depth * sizeof *frames;
+    uint64_t slot = mix((uint64_t)wanted->tid << 8, frames, bytes) % STACK_SLOTS;
     for (; stack_slots[slot]; slot = (slot + 1) % STACK_SLOTS) {
         struct stack *stack = (void *)(stack_area + stack_slots[slot] - 1);
-        if (stack->tid == wanted.tid && stack->depth == wanted.depth &&
+        if (stack->tid == wanted->tid && stack->depth == wanted->depth &&
             !memcmp(stack->frames, frames, bytes))
             return stack;
     }
-    if (n_stacks == STACK_SLOTS / 4 * 3 || used_words + words_of(&wanted) > COUNT_OF(stack_area))
+    if (n_stacks == STACK_SLOTS / 4 * 3 || used_words + words_of(wanted) > COUNT_OF(stack_area))
         return NULL;
-    struct stack *stack = memcpy(stack_area + used_words, &wanted, sizeof wanted);
+    struct stack *stack = memcpy(stack_area + used_words, wanted, sizeof *wanted);
     memcpy(stack->frames, frames, bytes);
     stack_slots[slot] = used_words + 1;
     used_words += (uint32_t)words_of(stack);
@@ -122,10 +122,7 @@ int totals_add(const struct sample *sample)
 {
     static struct callers callers;
     struct process *process = sample->process;
-    uint16_t frames[2 + MAX_DEPTH + MAX_PYTHON_DEPTH], lines[MAX_PYTHON_DEPTH];
-    /* First, as the thread may be running on. */
-    int is_recent = sample->snapshot.is_fresh || now_ns() - sample->at_ns < RECENT_NS;
-    int n_lines = is_recent ? python_frames(process, sample->tid, lines) : 0;
+    uint16_t frames[1 + MAX_DEPTH + MAX_PYTHON_DEPTH], lines[MAX_PYTHON_DEPTH];
     unwind(process, &sample->snapshot, &callers);
     /* A thread may have loaded a library before it was followed. */
     uint64_t pause_ns = callers.functions[0].library ? 100ull * MAPS_PAUSE_NS : MAPS_PAUSE_NS;
@@ -133,7 +130,8 @@ int totals_add(const struct sample *sample)
         process_read_maps(process);
         unwind(process, &sample->snapshot, &callers);
     }
-    int has_moved_on = n_lines && !python_is_in_same_call(process, &sample->snapshot, &callers);
+    int is_recent = sample->snapshot.is_fresh || now_ns() - sample->at_ns < RECENT_NS;
+    int n_lines = is_recent ? python_frames(sample, &callers, lines) : 0;
     struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0}, *total;
     if (!callers.is_whole)
         frames[wanted.depth++] = CUT_FRAME;
@@ -143,13 +141,11 @@ int totals_add(const struct sample *sample)
         /* Many programs are linked with Python, as LAMMPS is, and never start it. */
         process->is_python |= function.library && function.library->is_python;
     }
-    if (has_moved_on)
-        frames[wanted.depth++] = NO_FRAME;
     for (int i = 0; i < n_lines; i++)
         frames[wanted.depth++] = lines[i];
     if (!sample->cpu_ns) {
         tell(STACK, &wanted, sizeof wanted, frames, wanted.depth * sizeof *frames);
-    } else if ((total = total_of(wanted, frames))) {
+    } else if ((total = total_of(&wanted, frames))) {
         total->cpu_ns += sample->cpu_ns;
         total->latest_ns = sample->at_ns;
         total->samples++;

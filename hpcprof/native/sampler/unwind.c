@@ -212,7 +212,8 @@ static int search(struct walk *walk, const struct elf_file *elf, const struct ru
 static int note(struct callers *callers, struct function function)
 {
     const struct function *inner = callers->functions + callers->depth;
-    if (callers->depth && inner[-1].library == function.library && inner[-1].start == function.start)
+    if (callers->depth && inner[-1].library == function.library &&
+        inner[-1].start == function.start)
         return 1; /* direct recursion is one frame */
     if (callers->depth == MAX_DEPTH)
         return 0;

@@ -35,7 +35,8 @@ static int running, stopping;
 
 static struct site name_site(const char *function, const char *file, uint32_t line)
 {
-    return (struct site){tree_text(&sampler->tree, function), tree_text(&sampler->tree, file), line};
+    struct tree *tree = &sampler->tree;
+    return (struct site){tree_text(tree, function), tree_text(tree, file), line};
 }
 
 static int target_waits(void)
