@@ -6,6 +6,7 @@ extension so that it installs like one. A folder with a main.c becomes a program
 and installed in the same way.
 """
 
+import os
 import sysconfig
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Build(build_ext):
             objects,
             self.get_ext_fullpath(extension.name),
             libraries=extension.libraries,
-            extra_postargs=extension.extra_link_args,
+            extra_postargs=extension.extra_link_args + os.environ.get("LDFLAGS", "").split(),
         )
 
 

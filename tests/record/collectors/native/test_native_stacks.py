@@ -145,6 +145,7 @@ def test_a_crash_leaves_its_last_sample(built, tmp_path):
     assert not run.latest_stacks["is_blocked"].any()
 
 
+@pytest.mark.slow
 def test_a_blocked_thread_shows_its_stack_and_names_survive_a_kill(built, tmp_path):
     copy = shutil.copy(built / "stops", tmp_path)
     with sampled_job(tmp_path / "run", [copy, tmp_path / "go", "sleep"]) as job:
