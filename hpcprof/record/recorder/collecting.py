@@ -11,7 +11,7 @@ from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.facts import Key
 from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
-from hpcprof.wire import file_ledger, ledger
+from hpcprof.wire import ledger
 from hpcprof.wire.channel import CAPACITY, Ring
 from hpcprof.wire.records import NewFact, OwnCpu
 
@@ -72,7 +72,7 @@ class Collectors:
                 if not proc.stat(pid).is_exiting:  # then its memory is gone before it is dead
                     for entry in entries:
                         # The file ledger is the recorder's own, and serves every program.
-                        if entry.inode not in mapped and entry.kind != file_ledger.KIND:
+                        if entry.inode not in mapped and entry.kind != ledger.FILES:
                             entry.ended_by_exec = True
                             entry.finish()
 
