@@ -19,6 +19,7 @@ NAMES = {"mpi": "probe", "regions": "timer"}  # where a library is not named aft
 FLAGS = ["-O2", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-plt", "-ffunction-sections"]
 # Wrappers keep their arguments in arrays, and would pay for a stack canary on every call.
 MORE_FLAGS = {"mpi": ["-fno-stack-protector"], "files": ["-fno-stack-protector"]}
+LDFLAGS = os.environ.get("LDFLAGS", "").split()  # setuptools gives them only to libraries
 # The other parts, and the C files of core/, depend on how the processor passes and links calls.
 PORTABLE = {"regions", "stacks", "symbols"}
 IS_KNOWN_PROCESSOR = sysconfig.get_platform().endswith(("x86_64", "aarch64"))
@@ -48,7 +49,7 @@ class Build(build_ext):
             objects,
             self.get_ext_fullpath(extension.name),
             libraries=extension.libraries,
-            extra_postargs=extension.extra_link_args + os.environ.get("LDFLAGS", "").split(),
+            extra_postargs=extension.extra_link_args + LDFLAGS,
         )
 
 
@@ -59,7 +60,9 @@ class InstallLauncher(install_scripts):
         super().run()
         built = self.get_finalized_command("build_ext")
         objects = built.compiler.compile(["launcher/hpcprof.c"], output_dir=built.build_temp)
-        built.compiler.link_executable(objects, "hpcprof", output_dir=self.install_dir)
+        built.compiler.link_executable(
+            objects, "hpcprof", output_dir=self.install_dir, extra_postargs=LDFLAGS
+        )
         self.copy_file("launcher/hpcprof.pth", self.get_finalized_command("install").install_lib)
 
 
