@@ -5,6 +5,7 @@ TREE names the tree; it is /usr/include unless set. TMPDIR chooses the file syst
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -43,18 +44,23 @@ def calls(program):
 
 def copying(name, command):
     def measure(env):
-        start = time.perf_counter()
+        start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(command, env=env, check=True)
-        elapsed_sec = time.perf_counter() - start
+        elapsed_sec, after = (
+            time.perf_counter() - start,
+            resource.getrusage(resource.RUSAGE_CHILDREN),
+        )
         shutil.rmtree("copy") if os.path.isdir("copy") else os.remove("copy")
-        return elapsed_sec
+        return elapsed_sec, sum(after[:2]) - sum(before[:2])
 
     measure(os.environ)  # into the cache
     cases = {"bare": lambda: measure(bare_environment()), "ours": lambda: measure(os.environ)}
     results = interleave(cases, ROUNDS)
-    show(f"{name}, bare", results["bare"], "s")
-    slower = [100 * (ratio - 1) for ratio in ratios(results["ours"], results["bare"])]
-    show(f"{name}: slower by", slower, "%", at_most=3)
+    for i, what in enumerate(("elapsed time", "CPU time")):
+        bare, ours = ([each[i] for each in results[case]] for case in cases)
+        show(f"{name}, bare: {what}", bare, "s")
+        more = [100 * (ratio - 1) for ratio in ratios(ours, bare)]
+        show(f"{name}: more {what}", more, "%", at_most=3)
 
 
 def inside_the_job(program):
@@ -73,7 +79,9 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         program = compile_program(Path(__file__).with_suffix(".c").resolve(), directory, None)
         command = ["hpcprof", "run", "-o", "run", "-m", "benchmarks.files", program]
-        env = {"PYTHONPATH": ROOT, "HPCPROF_COLLECT_STACKS": "0", "HPCPROF_COLLECT_MPI": "0"}
+        env = {
+            "PYTHONPATH": ROOT,
+        } | {f"HPCPROF_COLLECT_{name}": "0" for name in ("STACKS", "NATIVE", "MPI")}
         print(run_job(command, cwd=directory, env=env, timeout=900, check=True).stdout, end="")
         files = hpcprof.load(f"{directory}/run").files
     assert files["path"].str.endswith("/data.bin").any(), "the probe did not count"

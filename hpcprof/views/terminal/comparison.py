@@ -12,6 +12,7 @@ from hpcprof.text import format_bytes, format_seconds
 from hpcprof.views.aligned import UNOBSERVED, shorten
 from hpcprof.views.figures import number, plural
 from hpcprof.views.model import Block, Column, Fact, Item, Section, Table, Text, note
+from hpcprof.views.terminal import file_changes
 
 MOST_PARTS = 15
 SHOWN_SHARE = 0.002  # of the longer run's elapsed time; a smaller change is only counted
@@ -38,6 +39,7 @@ def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change
         "b": run(comparison.b),
         "overall": rows(comparison.overall),
         "parts": rows(comparison.parts),
+        "files": file_changes.rows(comparison),
         "notes": comparison.notes,
         "result": _result(comparison),
         "check": None if limit is None else check,
@@ -60,6 +62,7 @@ def sections(
     found = [Section("Runs", blocks)]
     if shown:
         found.append(_parts(shown, len(comparison.parts) - len(shown)))
+    found += file_changes.sections(comparison, floor_sec)
     rows = [[c.name, _value(c, c.a), _value(c, c.b), _percent(c)] for c in comparison.overall]
     found.append(Section("The job", [_table(["", "A", "B", "change"], rows, 1)]))
     if limit is not None:

@@ -1,7 +1,13 @@
 """`io-bound` tells the faults of a file apart, and `small-files` names a directory."""
 
+import json
+
 import pytest
 
+from hpcprof.analysis.across_runs.compare import compare
+from hpcprof.views import sections
+from hpcprof.views.model import GLANCE
+from hpcprof.views.terminal import comparison
 from tests.support.file_rows import using
 from tests.support.planted import kinds
 
@@ -68,3 +74,19 @@ def test_small_files_names_the_directory_that_has_them(simulate):
 @pytest.mark.parametrize("change", [{"meta_sec": 5}, {"files": 900}, {"bytes_read": 100 * GIB}])
 def test_files_that_are_quick_few_or_large_are_no_fault(simulate, change):
     assert not simulate({}, more=using({"/d/*.jpg": IMAGES | {"meta_sec": 20} | change})).findings
+
+
+def test_compare_and_watch_show_the_file(simulate):
+    def run(home, sec):
+        files = {f"{home}/out": WRITING | {"write_sec": sec}}
+        return simulate({}, job={"directory": home}, more=using(files))
+
+    a, b = run("/a", 2), run("/b", 30)
+    assert json.loads(comparison.as_json(compare(a, b), None, []))["files"] == [
+        {"path": "out", "a_sec": 2, "b_sec": 30, "a_bytes": GIB, "b_bytes": GIB}
+        | {"a_calls": 1001, "b_calls": 1001}
+    ]
+    assert "Files" in [section.title for section in comparison.sections(compare(a, b), None, [])]
+    assert json.loads(comparison.as_json(compare(a, simulate({})), None, []))["files"] is None
+    (files,) = [section for section in sections.build(b, GLANCE) if section.title == "Files"]
+    assert files.blocks[0].text == "/b/out" and "wrote 1.00 GiB" in files.blocks[0].note
