@@ -1,8 +1,7 @@
 """How a rank's program ended."""
 
+from math import nan
 from typing import NamedTuple
-
-from hpcprof.store.schema import NAN
 
 
 class Outcome(NamedTuple):
@@ -11,8 +10,8 @@ class Outcome(NamedTuple):
     ended_at: float  # on time.monotonic()
     status: int = -1
     signal: int = 0
-    cpu_sec: float = NAN
-    system_sec: float = NAN
+    cpu_sec: float = nan
+    system_sec: float = nan
     peak_bytes: int = -1
     read_bytes: int = -1
     write_bytes: int = -1

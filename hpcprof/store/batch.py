@@ -5,18 +5,12 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from hpcprof.store.framing import HEADER, MAGIC, MAX_PAYLOAD_BYTES, MAX_ROWS, header
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 
-MAGIC = b"\xc8PB\x1a"
-# magic, checksum of all that follows it, version, flags, rank, ranks, sequence, payload's length
-HEADER = struct.Struct("<4sIHHIIII")
 SECTION = struct.Struct("<BIH")  # table, rows, bytes in a row
 TEXT = struct.Struct("<II")  # number, length
 TEXTS = 255  # the section that defines texts
-FULL, LAST = 1, 2  # flags: every total is here; the rank has ended
-MAX_PAYLOAD_BYTES = 64 << 20  # compressed or not
-MAX_RANKS = 1 << 20
-MAX_ROWS = 1 << 21  # of one rank in one table
 
 _CODES = {int: "q", float: "d", str: "I"}
 _KINDS = {number: TABLES[name].__annotations__.values() for number, name in NAMES.items()}
@@ -26,15 +20,6 @@ _BLANKS = {n: ROWS[n].pack(0, *map(NOT_OBSERVED.__getitem__, k)) for n, k in _KI
 # Format 1 did not store the width of a row.
 _SECTION_1 = struct.Struct("<BI")
 _WIDTHS_1 = (12, 184, 84, 104, 36, 40, 40, 32, 48, 48, 64, 84, 36, 24, 28, 28, 44, 36, 32, 60)
-
-
-class Header(NamedTuple):
-    version: int
-    flags: int
-    rank: int
-    n_ranks: int
-    sequence: int  # from 1
-    frame_bytes: int
 
 
 class Contents(NamedTuple):
@@ -69,37 +54,8 @@ def encode(
     return MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
 
 
-def split(data: bytes) -> tuple[list[bytes], int]:
-    """The intact frames in `data`, and how many of its bytes are done with.
-
-    An unfinished frame is waited for only until an intact one follows it: then it was torn.
-    """
-    frames, view, size = [], memoryview(data), len(data)
-    unfinished = None
-    done = 0
-    start = data.find(MAGIC)
-    while 0 <= start <= size - HEADER.size:
-        _, checksum, _, _, _, _, _, length = HEADER.unpack_from(data, start)
-        end = start + HEADER.size + length
-        if length <= MAX_PAYLOAD_BYTES:
-            if end > size:
-                unfinished = start if unfinished is None else unfinished
-            elif zlib.crc32(view[start + 8 : end]) == checksum:
-                frames.append(data[start:end])
-                unfinished, done = None, end
-        start = data.find(MAGIC, max(start + 1, done))
-    if unfinished is not None:
-        return frames, unfinished
-    return frames, start if start >= 0 else max(done, size - len(MAGIC) + 1)
-
-
-def header(frame: bytes) -> Header:
-    _, _, version, flags, rank, n_ranks, sequence, length = HEADER.unpack_from(frame)
-    return Header(version, flags, rank, n_ranks, sequence, HEADER.size + length)
-
-
 def decode(frame: bytes) -> Contents:
-    """Unpack a frame that `split` gave, into rows with the columns of this release.
+    """Unpack a frame that `framing.split` gave, into rows with the columns of this release.
 
     Raises ValueError if it breaks the format or a limit.
     """

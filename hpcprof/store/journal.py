@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hpcprof.store import batch
+from hpcprof.store import framing
 from hpcprof.store.rundir import JOURNAL, LAUNCH
 
 SUFFIX = ".hpj"
@@ -100,10 +100,10 @@ def _follow_file(path: str, name: str, offsets: dict[str, int]) -> Iterator[Bloc
         offset, wanted = offsets.get(name, 0), READ_BYTES
         while offset < size:
             data = os.pread(fd, min(wanted, size - offset), offset)
-            frames, done = batch.split(data)
+            frames, done = framing.split(data)
             if done:
-                starts = data.count(batch.MAGIC, 0, done) - sum(
-                    f.count(batch.MAGIC) for f in frames
+                starts = data.count(framing.MAGIC, 0, done) - sum(
+                    f.count(framing.MAGIC) for f in frames
                 )
                 yield Block(frames, max(starts, done > sum(map(len, frames))))
             offsets[name] = offset = offset + done

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store import batch, journal
+from hpcprof.store import batch, framing, journal
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, TABLES
 from hpcprof.store.table import KEY, Array, Table, grown
 
@@ -89,12 +89,12 @@ class Merged:
         self._streaks.clear()
 
     def add(self, frames: Iterable[bytes], *, gathered: bool = False) -> None:
-        """Queue frames that `batch.split` gave. They are all in the tables after `settle`."""
+        """Queue frames that `framing.split` gave. They are all in the tables after `settle`."""
         for frame in frames:
-            version, flags, rank, n_ranks, sequence, _ = batch.header(frame)
+            version, flags, rank, n_ranks, sequence, _ = framing.header(frame)
             if version > FORMAT_VERSION:
                 raise newer_format(self.directory, version)
-            if not (rank < n_ranks <= batch.MAX_RANKS and sequence):
+            if not (rank < n_ranks <= framing.MAX_RANKS and sequence):
                 self.n_refused += 1
                 continue
             first, last = self._streaks.get(rank, (1, 0))
@@ -110,7 +110,7 @@ class Merged:
                     self._streaks[rank] = sequence, sequence
                     self.n_gaps += 1
             queue = self._queue
-            queue.heads.append((rank, n_ranks, sequence, flags & batch.LAST, gathered))
+            queue.heads.append((rank, n_ranks, sequence, flags & framing.LAST, gathered))
             if queue.n_bytes > _STEP_BYTES or len(queue.heads) > 1 << 15:
                 self.settle()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5
-from hpcprof.store.batch import MAX_RANKS
+from hpcprof.store.framing import MAX_RANKS
 from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 from hpcprof.store.table import KEY, Array, Table

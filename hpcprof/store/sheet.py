@@ -4,7 +4,7 @@ import json
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from hpcprof.store import batch
+from hpcprof.store import batch, framing
 from hpcprof.store.facts import LIMITS, Key, Value, to_json
 from hpcprof.store.schema import NAMES, SERIES, TABLES, Fact, Row
 from hpcprof.text import FOLDED, fit_bytes
@@ -97,7 +97,7 @@ class Sheet:
             table.changed.clear()
         first = 1 if full else self._texts_sent
         self._texts_sent = len(self._encoded)
-        flags = (batch.FULL if full else 0) | (batch.LAST if last else 0)
+        flags = (framing.FULL if full else 0) | (framing.LAST if last else 0)
         texts = enumerate(self._encoded[first:], first)
         return batch.encode(self.rank, self.n_ranks, self.sequence, flags, texts, rows)
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store.batch import MAX_RANKS, MAX_ROWS
+from hpcprof.store.framing import MAX_RANKS, MAX_ROWS
 
 Array = NDArray[Any]
 

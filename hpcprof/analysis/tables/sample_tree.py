@@ -17,7 +17,7 @@ from hpcprof.analysis.grouping import (
 from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.tables.native import frame_labels, libraries, native_functions
 from hpcprof.analysis.tables.native_paths import native_paths
-from hpcprof.store.batch import MAX_ROWS
+from hpcprof.store.framing import MAX_ROWS
 from hpcprof.store.schema import PYTHON_THREAD
 from hpcprof.text import FOLDED
 

@@ -16,7 +16,7 @@ from hpcprof.analysis.grouping import (
 from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.tables.native import frame_labels
 from hpcprof.analysis.tables.native_paths import native_paths
-from hpcprof.store.batch import MAX_ROWS
+from hpcprof.store.framing import MAX_ROWS
 from hpcprof.store.schema import PYTHON_THREAD
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hpcprof.store import batch
+from hpcprof.store import framing
 
 _BATCHES, _GOODBYE, _STOP = 1, 2, 3
 MAX_WAITING_BYTES = 2 << 20
@@ -43,7 +43,7 @@ class _End:
                 self._recorder_gone = True
                 return False
             self._partial += data
-            frames, used = batch.split(self._partial)
+            frames, used = framing.split(self._partial)
             self._partial = self._partial[used:]
             self._keep(b"".join(frames))
         return True

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcprof.record.outcome import Closing
-from hpcprof.store import batch, profile_writer, rundir
+from hpcprof.store import framing, profile_writer, rundir
 from hpcprof.store.merged import Merged
 from hpcprof.store.snapshot import Snapshot
 from hpcprof.store.table import Array, grown
@@ -88,10 +88,10 @@ class Writer:
             if not data:
                 return False
             data = self._unfinished + data
-            frames, done = batch.split(data)
+            frames, done = framing.split(data)
             self._unfinished = data[done:]
             self._merged.add(frames, gathered=True)
-            ranks = [rank for f in frames if (rank := batch.header(f).rank) < batch.MAX_RANKS]
+            ranks = [rank for f in frames if (rank := framing.header(f).rank) < framing.MAX_RANKS]
             now = time.monotonic()
             if ranks:
                 self._heard = grown(self._heard, max(ranks) + 1)

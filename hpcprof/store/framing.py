@@ -1,0 +1,51 @@
+"""The frame around a batch: its header and its checksum. The gather needs no more than this."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+MAGIC = b"\xc8PB\x1a"
+# magic, checksum of all that follows it, version, flags, rank, ranks, sequence, payload's length
+HEADER = struct.Struct("<4sIHHIIII")
+FULL, LAST = 1, 2  # flags: every total is here; the rank has ended
+MAX_PAYLOAD_BYTES = 64 << 20  # compressed or not
+MAX_RANKS = 1 << 20
+MAX_ROWS = 1 << 21  # of one rank in one table
+
+
+class Header(NamedTuple):
+    version: int
+    flags: int
+    rank: int
+    n_ranks: int
+    sequence: int  # from 1
+    frame_bytes: int
+
+
+def split(data: bytes) -> tuple[list[bytes], int]:
+    """The intact frames in `data`, and how many of its bytes are done with.
+
+    An unfinished frame is waited for only until an intact one follows it: then it was torn.
+    """
+    frames, view, size = [], memoryview(data), len(data)
+    unfinished = None
+    done = 0
+    start = data.find(MAGIC)
+    while 0 <= start <= size - HEADER.size:
+        _, checksum, _, _, _, _, _, length = HEADER.unpack_from(data, start)
+        end = start + HEADER.size + length
+        if length <= MAX_PAYLOAD_BYTES:
+            if end > size:
+                unfinished = start if unfinished is None else unfinished
+            elif zlib.crc32(view[start + 8 : end]) == checksum:
+                frames.append(data[start:end])
+                unfinished, done = None, end
+        start = data.find(MAGIC, max(start + 1, done))
+    if unfinished is not None:
+        return frames, unfinished
+    return frames, start if start >= 0 else max(done, size - len(MAGIC) + 1)
+
+
+def header(frame: bytes) -> Header:
+    _, _, version, flags, rank, n_ranks, sequence, length = HEADER.unpack_from(frame)
+    return Header(version, flags, rank, n_ranks, sequence, HEADER.size + length)
