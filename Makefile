@@ -14,7 +14,8 @@ WORKERS ?= 4
 MARKS ?= not slow
 
 SANITIZED := tests/native tests/measure/runtime tests/measure/api/test_monitor.py \
-	tests/record/collectors/test_regions.py tests/record/collectors/test_phases.py
+	tests/record/collectors/test_regions.py tests/record/collectors/test_phases.py \
+	tests/record/collectors/native/test_one_tree.py
 # A sanitized sampler costs more, so it takes fewer samples than these two tests count on.
 NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
 

@@ -52,7 +52,7 @@ def _interrupt_sec(scratch: Path) -> float:
 def _helpers(job) -> list[psutil.Process]:
     """hpcprof's own processes."""
     lines = {process: " ".join(process.cmdline()) for process in job.processes()}
-    own = ("bin/hpcprof run", "hpcprof.record", "native/_sampler")
+    own = ("hpcprof run", "hpcprof.record", "native/_sampler")
     return [p for p, line in lines.items() if any(w in line for w in own) and "mpirun" not in line]
 
 

@@ -36,8 +36,8 @@ FUNCTION void *in_thread(void *unused)
 
 FUNCTION void with_large_frame(void)
 {
-    char *block = alloca(100000 + getpid() % 2);
-    memset(block, 1, 100000);
+    char *block = alloca(40000 + getpid() % 2);
+    memset(block, 1, 40000);
     __asm__ volatile("" : : "r"(block) : "memory");
     work(2 * SECONDS);
 }

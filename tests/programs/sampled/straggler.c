@@ -16,6 +16,7 @@ FUNCTION void global_sum(void)
 FUNCTION void step(double seconds, int is_last)
 {
     solve(seconds);
+    MPI_Barrier(MPI_COMM_WORLD); /* so the others wait for all of refine, whatever the load */
     if (is_last)
         refine(seconds);
     global_sum();
