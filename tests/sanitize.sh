@@ -24,7 +24,7 @@ rm -r .venv/include && ln -s "$venv/include" .venv
 export PATH=$copy/.venv/bin:$PATH
 sanitizers="-fsanitize=address,undefined -fno-sanitize-recover=all"
 # Python's own flags include -fwrapv, which would hide signed overflows.
-CFLAGS="$sanitizers -fno-wrapv" LDFLAGS=$sanitizers \
+CC="${CC:-cc} $sanitizers" CFLAGS=-fno-wrapv \
     python -m pip install --quiet --no-deps --ignore-installed --editable .
 
 # Reports go to files, so that one fails the run even where a test expects its job to die.
