@@ -19,6 +19,7 @@ NAMES = {"mpi": "probe", "regions": "timer"}  # where a library is not named aft
 FLAGS = ["-O2", "-g1", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-plt", "-ffunction-sections"]
 # Wrappers keep their arguments in arrays, and would pay for a stack canary on every call.
 MORE_FLAGS = {"mpi": ["-fno-stack-protector"], "files": ["-fno-stack-protector"]}
+MORE_FLAGS["files"].append("-fno-sanitize=address")  # which calls these wrappers before it is ready
 LDFLAGS = os.environ.get("LDFLAGS", "").split()  # setuptools gives them only to libraries
 # The other parts, and the C files of core/, depend on how the processor passes and links calls.
 PORTABLE = {"regions", "stacks", "symbols"}

@@ -70,7 +70,7 @@ def test_a_program_keeps_its_own_modules_and_hpcprof_the_librarys(tmp_path, wher
 @pytest.mark.parametrize(
     "wrapper",
     [
-        ["sh", "-c", 'ASAN_OPTIONS=detect_leaks=0 exec "$0"'],
+        ["sh", "-c", 'ASAN_OPTIONS=log_path=$PWD/log exec "$0"'],
         slow(["env"]),
         slow(["taskset", "-c", min(os.sched_getaffinity(0))]),
         slow([]),

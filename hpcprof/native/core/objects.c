@@ -104,7 +104,11 @@ int object_at(word address, struct object *found)
 static int defines(const struct object *object, uint32_t i, const char *name)
 {
     const ElfW(Sym) *symbol = &object->symbols[i];
-    return symbol->st_shndx != SHN_UNDEF && !strcmp(object->names + symbol->st_name, name);
+    /* Not strcmp: AddressSanitizer calls the file probe as it starts, before its own is usable. */
+    const char *own = object->names + symbol->st_name;
+    while (*name && *own == *name)
+        own++, name++;
+    return *own == *name && symbol->st_shndx != SHN_UNDEF;
 }
 
 /* The object's own definition of an exported name, or none. */
