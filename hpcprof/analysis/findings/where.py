@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hpcprof.analysis.findings.native_place import native_place
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import IMPORTING
 from hpcprof.text import FOLDED
@@ -20,9 +21,18 @@ def where(run: RunState, ranks: Sequence[int], others: Sequence[int] = ()) -> st
     work_sec = run.ranks["work_sec"].fillna(run.ranks["elapsed_sec"])
     total_sec = float((run.ranks["rank"].map(weights) * work_sec).sum())
     region, function = _region(run, weights, total_sec), _function(run, weights, total_sec)
+    if others and (native := native_place(run.records, weights, total_sec * _on_core(run, ranks))):
+        function = f"{function}, inside {native}" if function else native
     if region and function:
         return f", mostly in region {region}, at {function}"
     return f", mostly in {function or f'region {region}'}" if region or function else ""
+
+
+def _on_core(run: RunState, ranks: Sequence[int]) -> float:
+    """The share of the time that they wanted a core in which they had one."""
+    rows = run.ranks[run.ranks["rank"].isin(ranks)]
+    cpu_sec, queued_sec = rows["cpu_sec"].sum(), rows["runnable_sec"].sum()
+    return float(cpu_sec / (cpu_sec + queued_sec)) if cpu_sec else 1.0
 
 
 def _few(ranks: Sequence[int]) -> Sequence[int]:

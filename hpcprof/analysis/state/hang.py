@@ -14,6 +14,8 @@ from hpcprof.analysis.records import Records
 from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import ENDED, LOST, RUNNING
 from hpcprof.analysis.state.ending import name_ranks
+from hpcprof.analysis.symbols import is_system, is_unnamed, short_name
+from hpcprof.analysis.tables.native import latest_stacks
 from hpcprof.text import format_seconds
 
 _LAG_SEC = 3.0  # beyond a tick, behind the rank that reported last
@@ -90,6 +92,8 @@ def find_hang(
     if not awaited and for_sec < 3 * patience:
         return None  # all are in one call, which may be moving a great deal of data
     message = _describe(kind, stuck, awaited, by_rank)
+    if kind == "idle" and not by_rank[awaited[0]].line:
+        message += _native_function(records, awaited[0])
     return Hang(kind, tuple(sorted(stuck)), awaited, for_sec, message)
 
 
@@ -203,6 +207,15 @@ def _describe(
         steps.append(f"rank {rank} waits in {stuck[rank].call}{peer}{_where(by_rank[rank], False)}")
     lead = f"{in_calls(others)}, waiting for {who}" if others else in_calls(list(awaited))
     return f"deadlock: {lead}; {'; '.join(steps)}{'; and so on' if len(awaited) > 2 else ''}"
+
+
+def _native_function(records: Records, rank: int) -> str:
+    """The innermost function of its own that the rank sleeps in."""
+    stacks = latest_stacks(records)
+    frames = stacks[(stacks["rank"] == rank) & stacks["is_blocked"] & (stacks["kind"] == "native")]
+    pairs = zip(frames["function"], frames["library"], strict=True)
+    names = [name for name, library in pairs if not (is_system(library) or is_unnamed(name))]
+    return f" in {short_name(names[-1])}" if names and names[-1] != "_start" else ""
 
 
 def _where(row: Any, with_region: bool = True) -> str:

@@ -34,12 +34,14 @@ def call_tree(run: RunAnalysis) -> dict[str, Any] | None:
 
 
 def stacks(run: RunAnalysis) -> dict[str, Any] | None:
+    tree, rows = run.sample_tree, run.sample_tree_by_rank
+    tree = tree.assign(file=tree["file"].where(tree["file"] != "", tree["library"]))
     columns = ["node", "parent", "function", "file", "line"]
-    nodes = run.stack_tree[columns].itertuples(index=False, name=None)
+    nodes = tree[columns].itertuples(index=False, name=None)
     return _document(
         f"{run.info['program'] or run.directory.name}: sampled stacks",
         ((node, parent, _frame(*place)) for node, parent, *place in nodes),
-        run.stacks,
+        rows.assign(wait_sec=rows["wait_sec"] + rows["idle_sec"]),
     )
 
 

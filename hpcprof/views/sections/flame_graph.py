@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.symbols import short_name
 from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
 from hpcprof.views.figures import NOT_OBSERVED, percent, rows_of, seconds
 from hpcprof.views.model import PAGE, Detail, Flame, Frame, Section, note
@@ -13,22 +14,19 @@ from hpcprof.views.sections import section
 from hpcprof.views.sections.efficiency import sees_waiting
 
 _HOW = "Callers are above what they call. Click a box to zoom in, and the top one to go back."
+_THREADS = "Stacks add up each thread's CPU time; only Python's main thread counts by the clock."
 MOST_FRAMES = 1500
 
 _Node = tuple[int, int, str, str, float, float]  # node, parent, name, place, time_sec, wait_sec
-_NATIVE_TABLES = (
-    *("native_functions", "native_functions_by_rank", "libraries", "libraries_by_rank"),
-    *("loaded_libraries", "native_threads", "native_ranks", "latest_stacks"),
-    *("sample_tree", "sample_tree_by_rank", "mpi_callers"),
-)
 
 
-@section(80, csv_only=("stacks", "stack_tree", *_NATIVE_TABLES), shown=[PAGE])
+@section(80, csv_only=("stacks", "stack_tree", "sample_tree", "sample_tree_by_rank"), shown=[PAGE])
 def flame_graph(run: RunAnalysis, detail: Detail) -> Section | None:
     regions = Flame("flame-regions", "Regions", _of_regions(run))
-    stacks = Flame("flame-stacks", "Sampled Python stacks", _of_stacks(run))
+    stacks = Flame("flame-stacks", "Sampled stacks", _of_stacks(run))
     found = [graph for graph in (regions, stacks) if graph.frames]
-    return Section("Flame graph", [*found, note(_HOW)], "width is time per rank") if found else None
+    how = note(f"{_HOW} {_THREADS}" if len(run.native_ranks) else _HOW)
+    return Section("Flame graph", [*found, how], "width is time per rank") if found else None
 
 
 @dataclass
@@ -52,12 +50,15 @@ def _of_regions(run: RunAnalysis) -> list[Frame]:
 
 def _of_stacks(run: RunAnalysis) -> list[Frame]:
     """The lines of a function are one frame."""
-    tree, n_ranks = run.stack_tree, max(run.n_sampled_ranks, 1)
-    wait_sec = tree["total_wait_sec"].fillna(0.0) / n_ranks
+    tree, n_ranks = run.sample_tree, max(run.n_sampled_ranks, 1)
+    wait_sec = (tree["total_wait_sec"] + tree["total_idle_sec"]) / n_ranks
     time_sec = tree["total_work_sec"] / n_ranks + wait_sec
-    columns = (tree["node"], tree["parent"], tree["function"], tree["file"], time_sec, wait_sec)
+    names = tree["function"].where(tree["kind"] != "native", tree["function"].map(short_name))
+    places = tree["file"].where(tree["file"] != "", tree["library"])
+    columns = (tree["node"], tree["parent"], names, places, time_sec, wait_sec)
     nodes = zip(*(column.tolist() for column in columns), strict=True)
-    return _frames("all samples", nodes, sees_waiting(run, tree["total_wait_sec"]))
+    is_split = sees_waiting(run, run.stack_tree["total_wait_sec"]) or bool(wait_sec.any())
+    return _frames("all samples", nodes, is_split)
 
 
 def _frames(root: str, nodes: Iterable[_Node], is_split: bool) -> list[Frame]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.symbols import short_name
 from hpcprof.text import FOLDED
 from hpcprof.views.charts.binning import bin_label, ranks_per_bin
 from hpcprof.views.charts.parts import CATEGORIES, axis, numbers, plain, whole_ticks
@@ -27,7 +28,6 @@ from hpcprof.views.model import (
     note,
 )
 from hpcprof.views.sections import section
-from hpcprof.views.symbols import short_name
 
 _BY_RANK = ("mpi", "mpi_sites", "mpi_sizes", "mpi_peers")
 _HEIGHT_PX = 240

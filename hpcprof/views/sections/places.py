@@ -8,11 +8,11 @@ from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.state.conditions import RUNNING
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.places import ANY_SOURCE
+from hpcprof.analysis.symbols import short_name
 from hpcprof.views.figures import percent, rows_of, seconds, size
 from hpcprof.views.model import BRIEF, FULL, GLANCE, PAGE, Block, Detail, Fact, Item, Section, more
 from hpcprof.views.sections import EVERYWHERE, section
 from hpcprof.views.sections.findings import MOST_FINDINGS
-from hpcprof.views.symbols import short_name
 
 _MOST_PLACES = {GLANCE: 3, BRIEF: 4, PAGE: 32}
 _BRIEF_SEC = 0.1  # a shorter stay in a place is not worth telling

@@ -6,8 +6,16 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from hpcprof.analysis.across_runs.compare import Change, Comparison, explanation, speedup
+from hpcprof.analysis.across_runs.compare import (
+    EXPLAINING_SHARE,
+    Change,
+    Comparison,
+    explanation,
+    speedup,
+)
+from hpcprof.analysis.across_runs.function_changes import function_changes
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.symbols import short_name
 from hpcprof.text import format_bytes, format_seconds
 from hpcprof.views.aligned import UNOBSERVED, shorten
 from hpcprof.views.figures import number, plural
@@ -16,6 +24,10 @@ from hpcprof.views.terminal import file_changes
 
 MOST_PARTS = 15
 SHOWN_SHARE = 0.002  # of the longer run's elapsed time; a smaller change is only counted
+MOST_FUNCTIONS = 8
+# Samples vary by chance, so a function must change by this share, and by this much, to be shown.
+FUNCTION_SHARE, FUNCTION_SEC = 0.01, 0.05
+_WORK = ("region", "other")
 
 _FORMATS: dict[str, Callable[[float], str]] = {
     "s": format_seconds,
@@ -40,6 +52,7 @@ def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change
         "overall": rows(comparison.overall),
         "parts": rows(comparison.parts),
         "files": file_changes.rows(comparison),
+        "functions": rows(function_changes(comparison)),
         "notes": comparison.notes,
         "result": _result(comparison),
         "check": None if limit is None else check,
@@ -63,6 +76,11 @@ def sections(
     if shown:
         found.append(_parts(shown, len(comparison.parts) - len(shown)))
     found += file_changes.sections(comparison, floor_sec)
+    if functions := _notable_functions(comparison):
+        found.append(_functions(functions[:MOST_FUNCTIONS], len(function_changes(comparison))))
+    elif a.native_ranks.empty != b.native_ranks.empty:
+        words = f"not observed in {'A' if a.native_ranks.empty else 'B'}, so they are not compared"
+        found.append(Section("Native functions", [Text(words)]))
     rows = [[c.name, _value(c, c.a), _value(c, c.b), _percent(c)] for c in comparison.overall]
     found.append(Section("The job", [_table(["", "A", "B", "change"], rows, 1)]))
     if limit is not None:
@@ -93,6 +111,20 @@ def _parts(shown: list[Change], n_hidden: int) -> Section:
     )
 
 
+def _notable_functions(comparison: Comparison) -> list[Change]:
+    longer_sec = max(comparison.a.elapsed_sec or 0.0, comparison.b.elapsed_sec or 0.0)
+    least_sec = max(FUNCTION_SHARE * longer_sec, FUNCTION_SEC)
+    return [c for c in function_changes(comparison) if abs(c.difference) >= least_sec]
+
+
+def _functions(shown: list[Change], n_changed: int) -> Section:
+    rows = [[short_name(change.name), *_part_row(change)[2:6]] for change in shown]
+    blocks: list[Block] = [_table(["", "A", "B", "change", ""], rows, 1)]
+    if n_hidden := n_changed - len(shown):
+        blocks.append(note(f"({plural(n_hidden, 'smaller change')}; --json has them)"))
+    return Section("Native functions", blocks, "own CPU time on the rank that has the most")
+
+
 def _result(comparison: Comparison) -> str:
     is_same = not comparison.parts and all(change.a == change.b for change in comparison.overall)
     if is_same and not comparison.partial_runs:
@@ -117,10 +149,20 @@ def _speed(comparison: Comparison) -> str:
     words += f" ({_signed(elapsed.difference)})."
     if part := explanation(comparison):
         what = "increase" if relative > 0 else "saving"
-        return (
-            f"{words} The main {what} is in {shorten(part.name, 60)}, {_signed(part.difference)}."
-        )
+        words += f" The main {what} is in {shorten(part.name, 60)}, {_signed(part.difference)}."
+        return words + (_main_function(comparison, part) if part.kind in _WORK else "")
+    if named := _main_function(comparison, elapsed):
+        return words + named
     return f"{words} No single part explains that." if comparison.parts else words
+
+
+def _main_function(comparison: Comparison, whole: Change) -> str:
+    """The native function that changed the most, if that is much of the change in `whole`."""
+    for change in _notable_functions(comparison)[:1]:
+        if change.difference / whole.difference >= EXPLAINING_SHARE:
+            name, amount = shorten(short_name(change.name), 60), _signed(change.difference)
+            return f" Of native functions, {name} changed the most, {amount}."
+    return ""
 
 
 def _part_row(change: Change) -> list[str]:

@@ -3,10 +3,11 @@
 import time
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.symbols import short_name
 from hpcprof.text import printable
-from hpcprof.views.figures import number, rows_of, size
+from hpcprof.views.figures import number, percent, rows_of, size
 from hpcprof.views.model import GLANCE
-from hpcprof.views.sections import build, job, places, status
+from hpcprof.views.sections import build, job, native_code, places, status
 from hpcprof.views.terminal import Line, lay_out
 
 
@@ -36,6 +37,8 @@ def line(run: RunAnalysis) -> str:
     if run.efficiency and run.n_ranks > 1:
         parts.append(f"rank {run.efficiency.max_work_rank} works most")
     parts += [places.place_words(place, run.is_live) for place in rows_of(run.places, 1)]
+    for spot in rows_of(native_code.hottest(run), 1):
+        parts.append(f"{percent(spot.share)} in {short_name(spot.function)}")
     if run.findings:
         parts.append("findings: " + ", ".join(finding.kind for finding in run.findings))
     return printable(f"{time.strftime('%H:%M:%S')} " + " | ".join(parts))

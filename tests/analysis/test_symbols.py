@@ -1,6 +1,6 @@
 import pytest
 
-from hpcprof.views.symbols import short_name
+from hpcprof.analysis.symbols import short_name
 
 
 @pytest.mark.parametrize(

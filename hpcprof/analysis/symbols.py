@@ -1,6 +1,7 @@
-"""C++ names, without the parts that make them long."""
+"""Native functions' names and stacks, without the parts that tell a user nothing."""
 
 import re
+from collections.abc import Sequence
 
 _OPERATOR = re.compile(r"\boperator\b ?(?:<=>|<<=?|>>=?|->\*?|[<>]=?)? ?")
 _INNERMOST_ARGUMENTS = re.compile(r"(?<=[\w\]\0])<[^<>]*>")
@@ -21,3 +22,21 @@ def short_name(name: str) -> str:
     if text.count("\0") != len(operators):
         return name
     return re.sub("\0", lambda _: operators.pop(0), text)
+
+
+def is_unnamed(function: str) -> bool:
+    """Whether it goes by library+0xoffset, because its name was stripped."""
+    return "+0x" in function
+
+
+def is_system(library: str) -> bool:
+    """The C library, the loader and the kernel's own page, which every program has."""
+    return library.startswith(("libc.", "libc-", "libpthread", "ld-", "[vdso"))
+
+
+def n_start_frames(libraries: Sequence[str]) -> int:
+    """Of a stack, given by its frames' libraries: those above `main`, or above a thread's work."""
+    n = int(len(libraries) > 1 and is_system(libraries[1]) and libraries[0] != "")  # _start
+    while n < len(libraries) - 1 and is_system(libraries[n]):
+        n += 1
+    return n
