@@ -60,7 +60,8 @@ static PyObject *limit_self(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "kk", &bytes, &cpu_sec))
         return NULL;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    lower_limit(RLIMIT_AS, bytes);
+    if (!dlsym(RTLD_DEFAULT, "__asan_init")) /* it has reserved terabytes, and would die here */
+        lower_limit(RLIMIT_AS, bytes);
     lower_limit(RLIMIT_CPU, cpu_sec);
     lower_limit(RLIMIT_CORE, 0);
     Py_RETURN_NONE;
