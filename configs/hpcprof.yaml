@@ -22,6 +22,7 @@ collectors:
   native: true
   timer_signal: false     # sample by a signal where the kernel refuses; see docs/sampling.md
   gpu: true
+  stderr: true            # its last lines, when a rank ends badly
   cprofile: false
 
 thresholds:               # by name, from docs/findings.md

@@ -97,6 +97,11 @@ class MpiEnd(NamedTuple):
     elapsed_sec: float | None = None  # when the rank entered MPI_Finalize
 
 
+class StderrTail(NamedTuple):
+    path: str = ""
+    text: str = ""  # its last lines, when the rank ended badly
+
+
 JOB = Key("job", JobFact)
 PROCESS = Key("process", RecorderProcess)
 CPUS = Key("cpus", Cpus)
@@ -104,6 +109,7 @@ MEMORY_LIMIT = Key("memory_limit", MemoryLimit)
 TIME_LIMIT = Key("time_limit", TimeLimit)
 ESTIMATE = Key("estimate", Estimate)
 EXCEPTION = Key("exception", Raised)
+STDERR_TAIL = Key("stderr_tail", StderrTail)
 MPI = Key("mpi", MpiLibrary)
 MPI_END = Key("mpi_end", MpiEnd)
 NCCL = Key("nccl", bool)

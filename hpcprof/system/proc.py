@@ -4,7 +4,7 @@ A function raises one of GONE if its process has ended, or if the kernel hides t
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 GONE = (OSError, IndexError, ValueError)
@@ -136,6 +136,17 @@ def cwd(pid: Pid) -> str:
 
 def command_line(pid: Pid) -> list[str]:
     return os.fsdecode(read(f"{pid}/cmdline")).split("\0")
+
+
+def ancestors() -> Iterator[tuple[int, list[str]]]:
+    """Each process above this one, with its command line."""
+    pid = os.getppid()
+    try:
+        while pid > 1:
+            yield pid, command_line(pid)
+            pid = stat(pid).parent
+    except GONE:
+        return
 
 
 def environment(pid: Pid) -> dict[str, str]:

@@ -41,6 +41,22 @@ def start_and_end(env: Mapping[str, str]) -> tuple[int, int] | None:
     return (start, end) if end - start < 365 * 86_400 else None
 
 
+def stderr_path(job_id: str) -> str | None:
+    """The file that a batch job's stderr goes to. A rank's end waits for this, so not for long."""
+    try:
+        lines = _lines("scontrol", "show", "job", job_id, timeout_sec=0.5)
+    except subprocess.TimeoutExpired:
+        return None
+    # An array's first id lists all of its tasks.
+    is_ours = False
+    for line in lines:
+        if line.startswith("JobId="):
+            is_ours = line.split()[0] == f"JobId={job_id}"
+        elif is_ours and line.startswith("StdErr="):
+            return line.removeprefix("StdErr=")
+    return None
+
+
 def job_state(slurm: Mapping[str, Any], user: str | None, start_unix_sec: float) -> JobState | None:
     """What Slurm says of a run's job, or None if it does not know that job.
 

@@ -27,5 +27,6 @@ COLLECTORS = (
     Listed("files.FileCollector", "files"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
+    Listed("stderr_tail.StderrTail", "stderr"),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),
 )

@@ -33,6 +33,8 @@ class Tick:
         self.last = last
         self.has_failed = False  # this rank, by itself, in a job of several
         self.is_awaited = False  # others wait until the launcher hears of that, so do nothing slow
+        self.ended_badly = False  # by a signal or with a status other than 0, whatever the cause
+        self.is_stopping = False  # a signal from outside has asked the rank to stop
         self.mpi_wait_sec = NAN
         self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
         self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total

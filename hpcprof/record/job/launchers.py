@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpcprof.errors import HpcprofError
@@ -75,7 +75,7 @@ def _hydra(env: Environ) -> Launch | None:
     place = _place(env, rank_variable, "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
     one_node = place[1] == place[3]
     key, mixed = "", False
-    above = _ancestors()
+    above = proc.ancestors()
     for pid, words in above:
         if os.path.basename(words[0]) == "hydra_pmi_proxy":
             # No variable names the launch. The port does, but recurs; a lone proxy's pid helps.
@@ -127,14 +127,3 @@ def _digest(env: Environ, *parts: str) -> str:
     job = env.get("SLURM_JOB_ID")
     checksum = zlib.crc32(os.fsencode("|".join((*parts, env.get("SLURM_RESTART_COUNT", "")))))
     return f"{job}-{checksum:08x}" if job else f"{checksum:08x}"
-
-
-def _ancestors() -> Iterator[tuple[int, list[str]]]:
-    """Each process above this one, with its command line. psutil is not loaded this early."""
-    pid = os.getppid()
-    try:
-        while pid > 1:
-            yield pid, proc.command_line(pid)
-            pid = proc.stat(pid).parent
-    except proc.GONE:
-        return

@@ -144,6 +144,8 @@ class Recorder:
         # A rank that was told to stop is no news to the launcher, and a Session does not end it.
         if outcome and not (self._stop or self._not_the_programs) and self.job.launch.size != 1:
             tick.has_failed, tick.is_awaited = outcome.status != 0, outcome.signal != 0
+        tick.ended_badly = outcome is not None and outcome.status != 0
+        tick.is_stopping = bool(self._stop)
         self._collectors.collect(tick)
         self._is_awaited = tick.is_awaited
         status = tick, self._interval_sec, self._collectors.dropped_records, Stop(*self._stop)
