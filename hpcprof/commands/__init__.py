@@ -49,6 +49,8 @@ def _overview() -> _Parser:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    if argv[1:] and argv[1] == "run" and argv[0].startswith(("--local_rank=", "--local-rank=")):
+        argv = [argv[1], argv[0], *argv[2:]]  # DeepSpeed takes hpcprof for the script
     if not argv or argv[0] not in COMMANDS:
         _overview().parse_args(argv[:1])
         raise HpcprofError("name a command first; see `hpcprof --help`")

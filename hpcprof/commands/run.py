@@ -34,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cprofile", action="store_true", help="also run cProfile, which slows Python code")
     add("--quiet", action="store_true", help="drop the two closing lines")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run the Python module named next")
+    for flag in ("--local_rank", "--local-rank"):  # a launcher's, and meant for the program
+        add(flag, dest="inserted", type=f"{flag}={{}}".format, help=argparse.SUPPRESS)
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -44,6 +46,8 @@ def main(args: argparse.Namespace) -> int:
     if not words:
         raise LaunchError("name the program to run, as in `hpcprof run train.py`")
     launch_line.refuse_inner_launcher(sys.argv[2 : len(sys.argv) - len(words)], words)
+    if args.inserted:
+        words = launch_line.with_first_argument(words, args.inserted)
     try:
         config, launch = _config(args), launchers.detect(os.environ)
     except HpcprofError as error:

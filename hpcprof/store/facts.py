@@ -112,6 +112,7 @@ EXCEPTION = Key("exception", Raised)
 STDERR_TAIL = Key("stderr_tail", StderrTail)
 MPI = Key("mpi", MpiLibrary)
 MPI_END = Key("mpi_end", MpiEnd)
+SPAWNED = Key("spawned", bool)  # the rank has called MPI_Comm_spawn
 NCCL = Key("nccl", bool)
 GPUS_ASSIGNED = Key("gpus_assigned", list[str])
 WARNINGS = Key("warnings", list[str])

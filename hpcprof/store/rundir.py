@@ -23,12 +23,14 @@ def new_launch_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def claim(wanted: Path, launch_id: str, rank: int) -> Path:
+def claim(wanted: Path, launch_id: str, rank: int, size: int | None = None) -> Path:
     """`wanted`, or if that holds another run, the first sibling that is free or this launch's."""
     # A default name ends in the id already.
     stem = wanted.name if wanted.name.endswith(f"-{launch_id}") else f"{wanted.name}.{launch_id}"
     names = itertools.chain([wanted.name, stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if _enter(path := wanted.parent / name, launch_id, rank))
+    # With the size, or the further ranks of a larger relaunch would find their places free.
+    launch = f"{launch_id} of {size}" if size else launch_id
+    return next(path for name in names if _enter(path := wanted.parent / name, launch, rank))
 
 
 def _enter(directory: Path, launch_id: str, rank: int) -> bool:
@@ -79,8 +81,10 @@ def leave(directory: Path, rank: int, n_ranks: int) -> bool:
         mark(directory, f"ended-{rank}")
         if not (journal / _WRITER_LEFT).exists():
             return False
-        ended = sum(name.startswith("ended-") for name in os.listdir(journal))
-        return ended >= n_ranks and mark(directory, "writer-back")
+        kinds = [name.partition("-")[0] for name in os.listdir(journal)]
+        # More ranks than this one knows of, where the launcher does not tell the size.
+        n_ranks = max(n_ranks, kinds.count("rank"))
+        return kinds.count("ended") >= n_ranks and mark(directory, "writer-back")
     except OSError:
         return False  # the profile is whole and the journal gone, or there never was one
 

@@ -53,6 +53,53 @@ def test_inside_a_batch_job(launcher, slurm, tmp_path):
     assert run.ranks["cpus"].str.fullmatch(r"[0-9,-]+").all()
 
 
+@pytest.mark.parametrize(
+    ("launcher", "hidden", "name"),
+    [slow("mpiexec", "MPI_LOCALRANKID", "pmi"), ("mpirun", "OMPI_COMM_WORLD_RANK", "pmix")],
+)
+def test_a_launcher_that_is_known_only_by_its_pmi(launcher, hidden, name, tmp_path):
+    """No variable of PMIx gives the size, so MPI has to."""
+    command = ["env", "-u", hidden, *marks(tmp_path / "run", 7, "--mpi", quiet=False)]
+    job = run_job(command, launcher=launcher, ranks=2, check=True)
+    assert (warnings_in(job.stderr), job.stderr.count("marks on 2 ranks")) == ([], 1)
+    run = assert_whole(tmp_path / "run", [7, 7])
+    assert (run.info["launcher"], run.gather) == (name, "mpi")
+
+
+def test_the_argument_that_deepspeed_inserts_reaches_the_script(tmp_path):
+    script, out = tmp_path / "echo.py", tmp_path / "run"
+    script.write_text("import sys; print(*sys.argv[1:])")
+    command = [PYTHON, "-u", "-m", "hpcprof", "--local_rank=1", "run", "-o", out, script, "a"]
+    env = {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_SIZE": 2, "CROSS_RANK": 0}
+    assert run_job(command, env=env, check=True).stdout == "--local_rank=1 a\n"
+    run = hpcprof.load(out)
+    assert (run.info["launcher"], run.n_ranks, run.missing_ranks) == ("deepspeed", 2, (0,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", ["pmi2", "pmix"])
+def test_commands_typed_into_the_shell_of_srun(slurm, tmp_path, mpi):
+    alone, inner = line(*marks("alone", 3)), line("srun", "--overlap", *marks("inner", 4))
+    step = ["srun", f"--mpi={mpi}", "--ntasks=2", "--pty", "bash", "--norc"]
+    on_a_terminal = [PYTHON, "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    typed = f"{alone}; {inner}; exit\n"
+    run_job([*on_a_terminal, *step], env=slurm.env, stdin=typed, cwd=tmp_path, check=True)
+    assert_whole(tmp_path / "alone", [3])
+    assert_whole(tmp_path / "inner", [4, 4])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [None, "mpirun"])
+def test_spawned_workers_are_said_to_be_missing(launcher, tmp_path):
+    command = ["hpcprof", "run", "-o", tmp_path, program("spawns.py")]
+    job = run_job(command, launcher=launcher, check=True)
+    (warning,) = warnings_in(job.stderr)
+    run = hpcprof.load(tmp_path)
+    assert (job.stdout, run.n_ranks, run.state) == ("3\n", 1, "complete")
+    assert "MPI_Comm_spawn started are not ranks of this run" in run.info["warnings"][0]
+    assert run.info["warnings"][0] in warning
+
+
 @pytest.mark.slow
 def test_mpi4py_futures(tmp_path):
     command = ["hpcprof", "run", "-o", tmp_path / "run", "-m", "mpi4py.futures"]

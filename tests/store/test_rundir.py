@@ -16,6 +16,12 @@ def test_an_id_that_recurs_does_not_mix_runs(tmp_path):
     assert names == ["run", "run", "run.a", "run.a", "run.a-2", "run.a-2"]
 
 
+def test_a_larger_relaunch_with_the_same_id_keeps_out_of_the_dead_run(tmp_path):
+    for rank in (0, 1):
+        rundir.claim(tmp_path / "run", "a", rank, 2)
+    assert {rundir.claim(tmp_path / "run", "a", rank, 4).name for rank in (3, 2, 1, 0)} == {"run.a"}
+
+
 def test_a_closed_run_or_a_users_own_journal_is_left_alone(tmp_path):
     (tmp_path / "closed").mkdir()
     (tmp_path / "closed" / "profile.h5").touch()

@@ -16,6 +16,11 @@ OUTSIDE = MpiNow("", "", -1, 0.0)
 # How long a tick waits for the names of new sites. Those that come later are sent at a later one.
 PATIENCE_SEC, LAST_PATIENCE_SEC = 0.15, 1.5
 
+SPAWNED = (
+    "the workers that MPI_Comm_spawn started are not ranks of this run; start them with the "
+    "launcher instead, as `hpcprof run -m mpi4py.futures` does for a pool"
+)
+
 
 class MpiCalls(Collector):
     ledger_kind = ledger.MPI
@@ -91,6 +96,7 @@ class MpiCalls(Collector):
     def _put_totals(self, tick: Tick) -> None:
         calls = dict(self._totals.calls.take_changed())
         for place in calls:
+            self._note_spawn(place)
             if place.module and place not in self._seen:
                 self._seen.add(place)
                 self._places.setdefault((place.module, place.offset), []).append(place)
@@ -114,11 +120,17 @@ class MpiCalls(Collector):
         ordered = sorted(calls_now, key=lambda now: (not now.is_first_thread, -now.open_sec))
         rows = [] if ordered and ordered[0].is_first_thread else [OUTSIDE]
         for now in ordered[: MAX_NOW_ROWS - len(rows)]:
+            self._note_spawn(now.place)
             rows.append(MpiNow(now.place.call, self._site(now.place), now.peer, now.open_sec))
         self._n_now_rows = max(self._n_now_rows, len(rows))
         rows += [OUTSIDE] * (self._n_now_rows - len(rows))
         for number, row in enumerate(rows):
             self.sheet.put(number, row)
+
+    def _note_spawn(self, place: CallSite) -> None:
+        if place.call.startswith("MPI_Comm_spawn"):
+            self.sheet.fact(facts.SPAWNED, True)
+            self.rank.warn(SPAWNED)
 
     def _site(self, place: CallSite) -> str:
         if place.module:

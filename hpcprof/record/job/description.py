@@ -71,7 +71,8 @@ class Job:
             self.config.gather == "auto"
             # From 3.12 cProfile sees every thread, and the gather's calls would garble its times.
             and not self.config.collectors["cprofile"]
-            and 1 < self.launch.size <= protocol.MAX_GATHER_RANKS
+            and (self.launch.size > 1 or not self.launch.size_is_known)
+            and self.launch.size <= protocol.MAX_GATHER_RANKS
         )
 
     def settings(self, directory: Path, start: float) -> protocol.Settings:
@@ -97,7 +98,7 @@ class Job:
             user=_user(),
             launcher=launch.launcher,
             launch_id=launch.id,
-            size=launch.size,
+            size=launch.size if launch.size_is_known else None,
             labels=dict(self.config.labels),
             config=self.config._asdict(),
             versions={
@@ -137,7 +138,7 @@ def _slurm(env: Mapping[str, str], launch: Launch) -> dict[str, Any] | None:
     fields: dict[str, Any] = {key: env.get(name) for key, name in _SLURM_FIELDS.items()}
     for key in _SLURM_NUMBERS:
         fields[key] = int(fields[key]) if (fields[key] or "").isdecimal() else None
-    if launch.launcher in ("mpirun", "hydra"):
+    if launch.launcher in ("mpirun", "hydra", "flux"):
         fields["step_id"] = None  # that of the launcher's daemon, and only on some nodes
     return fields
 

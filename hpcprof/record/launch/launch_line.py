@@ -20,7 +20,7 @@ def refuse_inner_launcher(options: Sequence[str], words: Sequence[str]) -> None:
     """It would profile the launcher, as one rank, and none of the ranks that it starts."""
     name = os.path.basename(words[0])
     head = next((i + 1 for i, word in enumerate(words[:3]) if word in _TORCH_MODULES), 1)
-    is_torch = name == "torchrun" or head > 1
+    is_torch = name in ("torchrun", "deepspeed") or head > 1
     if not is_torch and (name.partition(".")[0] not in LAUNCHERS or name.endswith((".py", ".sh"))):
         return
     at = _program_index(words, head)
@@ -28,10 +28,20 @@ def refuse_inner_launcher(options: Sequence[str], words: Sequence[str]) -> None:
     if is_torch:
         if {"-m", "--module"} & set(launcher[head:]):
             program.insert(0, "-m")
-        own = [word for word in launcher[head:] if word not in ("-m", "--module", "--no-python")]
-        launcher = ["torchrun", *own, "-m"]
+        dropped = ("-m", "--module", "--no-python", "--no_python")
+        own = [word for word in launcher[head:] if word not in dropped]
+        launcher = [name, *own, "--module"] if name == "deepspeed" else ["torchrun", *own, "-m"]
     line = shlex.join([*launcher, "hpcprof", "run", *options, *program])
     raise LaunchError(f"{launcher[0]} must come first, so that each rank is profiled; run: {line}")
+
+
+def with_first_argument(words: Sequence[str], argument: str) -> list[str]:
+    """Put an argument right after the script, module or program, as DeepSpeed would have."""
+    at = 0
+    if words[0] == "-m" or os.path.basename(words[0]).startswith("python"):
+        named = (i for i in range(1, len(words)) if words[i - 1] == "-m" or words[i][-3:] == ".py")
+        at = next(named, len(words))
+    return [*words[: at + 1], argument, *words[at + 1 :]]
 
 
 def _program_index(words: Sequence[str], start: int) -> int:

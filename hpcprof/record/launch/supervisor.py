@@ -23,7 +23,6 @@ LAST_BATCH_SEC = 5.0
 def supervise(job: Job, program: programs.Program) -> NoReturn:
     signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
     recorder = _create_recorder(job, program)
-    # Even with no recorder: the other ranks expect this one to take part in duplicating the world.
     settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
     files, before_exec = file_probe.prepare(recorder, program)
     env = programs.environment(program, recorder.inbox.address if recorder else "", settings, files)

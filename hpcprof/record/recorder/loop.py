@@ -156,7 +156,7 @@ class Recorder:
             self._rows.stop_sampling()
             self._rows.put(*status, outcome)
         self.peak_bytes = self._rows.status.peak_bytes
-        mismatch.check(self.sheet, self.job.launch, is_session=bool(self._not_the_programs))
+        mismatch.check(self.sheet, self.job, is_session=bool(self._not_the_programs))
         if self.warnings.texts:
             self.sheet.fact(facts.WARNINGS, self.warnings.texts)
         full |= self.delivery.journal_has_gap
@@ -171,7 +171,8 @@ class Recorder:
 
         def claim() -> None:
             try:
-                results.append(rundir.claim(wanted, launch.id, launch.rank))
+                size = launch.size if launch.size_is_known else None
+                results.append(rundir.claim(wanted, launch.id, launch.rank, size))
             except OSError as error:
                 results.append(error)
 

@@ -1,5 +1,6 @@
-"""Noticing that the launcher and MPI disagree on the job's size, which is otherwise silent."""
+"""Holding what the launcher said of the job's size against what MPI says."""
 
+from hpcprof.record.job.description import Job
 from hpcprof.record.job.launchers import Launch
 from hpcprof.record.notices import say
 from hpcprof.store import facts
@@ -8,13 +9,20 @@ from hpcprof.store.sheet import Sheet
 
 _SRUN_PLUGINS = {"mpich": "pmi2", "openmpi": "pmix"}
 _OWN_LAUNCHERS = {"mpich": "MPICH's own mpiexec", "openmpi": "Open MPI's own mpirun"}
+_WITHOUT_MPI = ("torchrun", "deepspeed", "torch")  # a library may still start MPI in each rank
 
 
-def check(sheet: Sheet, launch: Launch, is_session: bool) -> None:
-    if launch.launcher == "torchrun" or facts.LAUNCHER_MISMATCH in sheet.facts:
+def check(sheet: Sheet, job: Job, is_session: bool) -> None:
+    """Take the size from MPI if the launcher gave none, and warn if the two disagree."""
+    launch, status = job.launch, sheet.only_row(MpiStatus)
+    if status is None or facts.LAUNCHER_MISMATCH in sheet.facts:
         return
-    status = sheet.only_row(MpiStatus)
-    if status is None:
+    if not launch.size_is_known and status.world_rank == launch.rank:
+        sheet.n_ranks = status.world_size
+        job.launch = launch._replace(size=status.world_size, size_is_known=True)
+        return
+    # Spawned workers have a world of their own, and may be children of this rank.
+    if launch.launcher in _WITHOUT_MPI or facts.SPAWNED in sheet.facts:
         return
     if launch.size > 1 and status.world_size == 1:
         text = _worlds_of_one(launch, (sheet.known(facts.MPI) or facts.MpiLibrary()).abi)

@@ -38,7 +38,7 @@ def _job(request: dict[str, Any]) -> Job:
     if place := request["place"]:
         if (place["rank"], place["size"]) != (launch.rank, launch.size):
             launch = launch._replace(local_rank=place["rank"], local_size=None)
-        launch = launch._replace(mixed=False, **place)
+        launch = launch._replace(mixed=False, size_is_known=True, **place)
     return Job(launch, config, request["command"], request["program"])
 
 

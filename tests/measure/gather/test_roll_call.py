@@ -85,7 +85,7 @@ def test_one_rank_starts_mpi_in_another_way(tmp_path, oddity):
     assert_unharmed(launch(tmp_path, f"{WRAPPED} {oddity}", 1))
     run = hpcprof.load(tmp_path / "run")
     assert (run.state, run.missing_ranks, counted(run, 1, "mark")) == ("complete", (), 1)
-    assert oddity == "exec" or run.gather == "journal"
+    assert run.gather == "journal"
 
 
 @pytest.mark.slow
