@@ -61,6 +61,7 @@ class RecorderProcess(NamedTuple):
 class Cpus(NamedTuple):
     allowed: str = ""  # such as "0-3"
     host: int | None = None  # how many the node has
+    per_core: int | None = None  # how many of the allowed ones are hardware threads of one core
 
 
 class MemoryLimit(NamedTuple):
@@ -106,6 +107,7 @@ JOB = Key("job", JobFact)
 PROCESS = Key("process", RecorderProcess)
 CPUS = Key("cpus", Cpus)
 MEMORY_LIMIT = Key("memory_limit", MemoryLimit)
+SLURM_LIMITS_RSS = Key("slurm_limits_rss", bool)
 TIME_LIMIT = Key("time_limit", TimeLimit)
 ESTIMATE = Key("estimate", Estimate)
 EXCEPTION = Key("exception", Raised)

@@ -90,6 +90,10 @@ class Resource(NamedTuple):
     runnable_sec: float = NAN
     file_sec: float = NAN  # in file calls, over all threads
     file_bytes: int = -1  # read from files and written to them
+    private_bytes: int = -1  # the most seen in that tick
+    shared_bytes: int = -1  # the rank's part of the node's shared memory
+    touched_bytes: int = -1  # all the shared memory that its largest process has touched
+    mapped_bytes: int = -1  # addresses of files and of shared memory, touched or not
 
 
 @table("regions", 3)
@@ -291,6 +295,41 @@ class Gpu(NamedTuple):
     peak_bytes: int = -1
     total_bytes: int = -1
     energy_joules: float = NAN
+
+
+@table("rank_memory", 23)
+class RankMemory(NamedTuple):
+    """A rank's one row about its memory, by kind. The parts of all ranks add up to a page once."""
+
+    private_bytes: int = -1
+    private_peak_bytes: int = -1
+    private_seen_bytes: int = -1  # the most at any tick; the peak may lie between two
+    shared_bytes: int = -1  # its part of the shared memory that it has mapped
+    shared_peak_bytes: int = -1
+    shared_largest_bytes: int = -1  # all that its largest process had touched at that peak
+    named_bytes: int = -1  # what it had then mapped of files in /dev/shm and the like
+    window_key: int = -1  # alike in ranks whose largest shared maps are the same
+    window_bytes: int = -1  # the size of those maps
+    file_peak_bytes: int = -1  # its part of the mapped files on disks
+    file_largest_bytes: int = -1
+    written_bytes: int = -1  # in files that it wrote to /dev/shm and the like
+    written_peak_bytes: int = -1
+    found_peak_bytes: int = -1  # in such files that it or another rank may have written
+    summed_peak_bytes: int = -1  # its processes' RSS, simply added up
+    own_bytes: int = -1  # the recorder's private memory
+
+
+@table("node_memory", 24)
+class NodeMemory(NamedTuple):
+    """From the first rank of a node: torchrun's memory, and that of the job's own cgroup."""
+
+    launcher_bytes: int = -1  # private
+    launcher_rss_bytes: int = -1
+    elapsed_sec: float = NAN  # when the cgroup was last read
+    held_bytes: int = -1  # what cannot be reclaimed
+    peak_bytes: int = -1  # the most of that at any tick
+    shared_bytes: int = -1  # likewise
+    ceiling_bytes: int = -1  # the kernel's own peak, with cached files
 
 
 @table("threads", 25)

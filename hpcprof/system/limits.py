@@ -1,9 +1,12 @@
-"""The memory that a job may use on this node, and whether the kernel has enforced that."""
+"""The memory and cores that a job may use on this node, and the kernel's kills for memory."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+
+from hpcprof.system.cgroups import own_and_above, read
+from hpcprof.text import parse_ranges
 
 
 def memory_limit(
@@ -11,9 +14,9 @@ def memory_limit(
 ) -> tuple[int, str]:
     """The smallest limit in bytes, and its source: "cgroup", "slurm" or "host"."""
     limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "host")]
-    for folder in _cgroups(root):
+    for folder in own_and_above(root):
         for name in ("memory.max", "memory.limit_in_bytes"):
-            if (text := _read(folder / name).strip()).isdecimal():
+            if (text := read(folder / name).strip()).isdecimal():
                 limits.append((int(text), "cgroup"))
     if mebibytes := _slurm_mebibytes(environ):
         limits.append((mebibytes << 20, "slurm"))
@@ -23,24 +26,23 @@ def memory_limit(
 def oom_counter(root: Path = Path("/")) -> Path | None:
     """The file in which this process's cgroup counts the kernel's kills for want of memory."""
     names = ("memory.events", "memory.oom_control")
-    return next((f / name for f in _cgroups(root) for name in names if (f / name).exists()), None)
+    return next(
+        (f / name for f in own_and_above(root) for name in names if (f / name).exists()), None
+    )
 
 
 def oom_kills(counter: Path | None) -> int:
     """The count in that file, or -1."""
-    lines = _read(counter).splitlines() if counter else []
+    lines = read(counter).splitlines() if counter else []
     return next((int(line.split()[1]) for line in lines if line.startswith("oom_kill ")), -1)
 
 
-def _cgroups(root: Path) -> Iterator[Path]:
-    """This process's memory cgroup and those above it, in version 1 or else 2."""
-    entries = [line.split(":", 2) for line in _read(root / "proc/self/cgroup").splitlines()]
-    places = [("memory", path) for _, kinds, path in entries if "memory" in kinds.split(",")]
-    places += [("", path) for _, kinds, path in entries if not kinds]
-    for mount, path in places[:1]:
-        inner = Path(path.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            yield root / "sys/fs/cgroup" / mount / folder
+def cpus_per_core(allowed: set[int], root: Path = Path("/")) -> int | None:
+    """How many of these CPUs are hardware threads of the same core as the first."""
+    siblings = read(
+        root / f"sys/devices/system/cpu/cpu{min(allowed)}/topology/thread_siblings_list"
+    )
+    return len(allowed.intersection(parse_ranges(siblings.strip()))) or None
 
 
 def _slurm_mebibytes(environ: Mapping[str, str]) -> int:
@@ -52,8 +54,11 @@ def _slurm_mebibytes(environ: Mapping[str, str]) -> int:
     node = environ.get("SLURMD_NODENAME", "")
     suffixes = (f"_HET_GROUP_{n}" for n in range(number("SLURM_HET_SIZE")))
     own = next((s for s in suffixes if _lists(environ.get(f"SLURM_JOB_NODELIST{s}", ""), node)), "")
-    per_cpu = number(f"SLURM_MEM_PER_CPU{own}")
-    return number(f"SLURM_MEM_PER_NODE{own}") or per_cpu * number("SLURM_CPUS_ON_NODE")
+    return (
+        number(f"SLURM_MEM_PER_NODE{own}")
+        or number(f"SLURM_MEM_PER_GPU{own}") * number("SLURM_GPUS_ON_NODE")
+        or number(f"SLURM_MEM_PER_CPU{own}") * number("SLURM_CPUS_ON_NODE")
+    )
 
 
 def _lists(hostlist: str, node: str) -> bool:
@@ -68,10 +73,3 @@ def _lists(hostlist: str, node: str) -> bool:
             ):
                 return True
     return False
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

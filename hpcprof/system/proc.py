@@ -55,7 +55,7 @@ class OpenFiles:
 
 
 class Stat(NamedTuple):
-    state: str  # "R" running, "S" asleep, "D" blocked in the kernel, "Z" a zombie, ...
+    state: str  # "R" running, "S" asleep, "D" or "I" blocked in the kernel, "Z" a zombie, ...
     parent: int
     is_fork: bool  # it has not called exec since it was forked
     is_exiting: bool
@@ -110,6 +110,11 @@ def io_bytes(pid: Pid, read: Read = read) -> tuple[int, int]:
     """What its read calls and its write calls have moved, on descriptors of any kind."""
     _, read_bytes, _, write_bytes = read(f"{pid}/io").split()[:4]
     return int(read_bytes), int(write_bytes)
+
+
+def stored_bytes(pid: Pid, read: Read = read) -> int:
+    """What it has written for a disk, or for a network file system that caches."""
+    return int(read(f"{pid}/io").split()[11])
 
 
 def system_call(pid: Pid, read: Read = read) -> tuple[int, int]:

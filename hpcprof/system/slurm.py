@@ -1,4 +1,4 @@
-"""Asking Slurm about a job: its time limit, and its state once its ranks have gone silent."""
+"""Asking Slurm about a job: its limits, and its state once its ranks have gone silent."""
 
 import os
 import subprocess
@@ -55,6 +55,20 @@ def stderr_path(job_id: str) -> str | None:
         elif is_ours and line.startswith("StdErr="):
             return line.removeprefix("StdErr=")
     return None
+
+
+def limits_rss() -> bool | None:
+    """Whether Slurm kills a job once the RSS of its processes adds up to its limit."""
+    try:
+        lines = _lines("scontrol", "show", "config", timeout_sec=20)
+    except subprocess.TimeoutExpired:
+        return None
+    config = dict(line.lower().replace(" ", "").partition("=")[::2] for line in lines)
+    if "jobacctgathertype" not in config:
+        return None
+    options = set(config.get("jobacctgatherparams", "").split(","))
+    polls_rss = "linux" in config["jobacctgathertype"] and not options & {"usepss", "noshared"}
+    return polls_rss and "overmemorykill" in options
 
 
 def job_state(slurm: Mapping[str, Any], user: str | None, start_unix_sec: float) -> JobState | None:

@@ -11,10 +11,10 @@ pytestmark = pytest.mark.slow
 SHAPE = "#SBATCH --nodes=1 --ntasks=2"
 
 
-def batch(directory, lines, seconds):
+def batch(directory, lines, seconds, launcher="srun --mpi=pmi2"):
     """Submit a job whose two ranks hold 200 MiB each, and give Slurm's record of it and its run."""
     directory.mkdir()
-    launch = "srun --mpi=pmi2 hpcprof run -o run --interval 0.25"
+    launch = f"{launcher} hpcprof run -o run --interval 0.25"
     launch += f" {program('planted.py')} holds {seconds}"
     (directory / "job.sh").write_text("\n".join(["#!/bin/sh", SHAPE, *lines, launch, ""]))
     with submit(["sbatch", "job.sh"], directory) as submission:
@@ -47,3 +47,21 @@ def test_a_job_killed_for_memory_gives_lower_bounds_with_which_it_completes(tmp_
 
     record, _ = batch(tmp_path / "second", first.submission.lines, 3)
     assert record["JobState"] == "COMPLETED"
+
+
+@pytest.mark.parametrize(
+    ("asked", "launcher", "advised"),
+    [
+        ("--gpus=1 --cpus-per-gpu=8 --mem-per-gpu=9G", "srun --mpi=pmi2", "--cpus-per-gpu=2"),
+        ("--ntasks=1 --cpus-per-task=8 --mem-per-cpu=1G", "mpiexec -n 2", "--cpus-per-task=2"),
+    ],
+    ids=["by GPU", "two ranks in a task"],
+)
+def test_the_advice_is_in_the_options_that_the_job_used(tmp_path, asked, launcher, advised):
+    _, first = batch(tmp_path / "first", [f"#SBATCH {asked}"], 1.5, launcher)
+    assert first.fact("slurm_limits_rss") is True
+    assert f"#SBATCH {advised}" in first.submission.lines
+    lines = [f"#SBATCH {asked}", *first.submission.lines]
+    record, second = batch(tmp_path / "second", lines, 1.5, launcher)
+    assert (record["JobState"], record["NumCPUs"]) == ("COMPLETED", "2")
+    assert 400 << 20 < second.memory["limit_bytes"].max() < 1 << 30

@@ -40,6 +40,22 @@ def assert_trained(directory, n_ranks, samples):
     return run
 
 
+def assert_advice_holds(run, checkout, script, *arguments, **settings):
+    """Paste the advised lines below the script's own, and submit it again."""
+    head, rest = (ROOT / "jobscripts" / script).read_text().split("set -euo pipefail", 1)
+    assert run.submission.lines[0].startswith("#SBATCH --mem-per-cpu=")
+    (again := checkout / "again").mkdir()
+    for name in ("configs", "examples", "small.yaml"):
+        (again / name).symlink_to(checkout / name)
+    (again / script).write_text("\n".join([head, *run.submission.lines, "set -euo pipefail", rest]))
+    with submit(["sbatch", script, *arguments], again, **settings) as job:
+        assert job.wait() == ["COMPLETED"], job
+    (directory,) = again.glob("results/*")
+    second = hpcprof.load(directory)
+    assert second.state == "complete"
+    assert second.memory["limit_bytes"].max() < run.memory["limit_bytes"].max()
+
+
 def test_ddp_under_torchrun(checkout):
     requires("torch")
     torchrun = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
@@ -60,6 +76,7 @@ def test_the_mpi4py_script(checkout):
     run = assert_trained(directory, 4, 16384)
     assert calls(run, 3) == 3 * (16 + 1)
     assert (run.memory["estimate_bytes"] < run.memory["peak_bytes"]).all()
+    assert_advice_holds(run, checkout, "mpi4py.sbatch", "small.yaml")
 
 
 def test_the_native_script(checkout):
@@ -72,6 +89,7 @@ def test_the_native_script(checkout):
     run = hpcprof.load(directory)
     assert (run.state, run.n_ranks) == ("complete", 4)
     assert all(calls(run, rank, "MPI_Send") > 500 for rank in range(4))
+    assert_advice_holds(run, checkout, "native.sbatch", mpi="openmpi")
 
 
 def test_the_torchrun_script(checkout, slurm):
@@ -84,6 +102,7 @@ def test_the_torchrun_script(checkout, slurm):
     assert run.info["launcher"] == "torchrun"
     if slurm.distinct_hosts:
         assert sorted(run.info["hosts"]) == ["node1", "node2"]
+    assert_advice_holds(run, checkout, "torchrun.sbatch", *SMALL_DDP, env={"RANKS_PER_NODE": 1})
 
 
 def test_the_sweep(checkout):

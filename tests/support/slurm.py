@@ -25,6 +25,7 @@ from tests.support.waiting import wait_until
 NODES = ("node1", "node2")
 CPUS_PER_NODE = 64  # claimed, not real: enough for many sleeping ranks and concurrent jobs
 MB_PER_CPU = 2048
+GPUS = ("/dev/zero", "/dev/full")  # Slurm only asks that a GPU's device file exists
 KILL_WAIT_SEC = 5
 
 _lock = threading.Lock()
@@ -128,6 +129,7 @@ def _configure(home, address):
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_Memory",
         "DefMemPerCPU": MB_PER_CPU,
+        "GresTypes": "gpu",
         "SlurmdParameters": "config_overrides",
         # Start jobs at once. Only the backfill pass starts heterogeneous ones.
         "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,bf_interval=1",
@@ -137,12 +139,13 @@ def _configure(home, address):
     }
     lines = [f"{key}={value}" for key, value in settings.items()]
     lines += [
-        f"NodeName={node} NodeAddr={address} Port={port} "
+        f"NodeName={node} NodeAddr={address} Port={port} Gres=gpu:{len(GPUS)} "
         f"CPUs={CPUS_PER_NODE} RealMemory={CPUS_PER_NODE * MB_PER_CPU}"
         for node, port in zip(NODES, node_ports, strict=True)
     ]
     lines.append("PartitionName=all Nodes=ALL Default=YES DefaultTime=30")
     (home / "slurm.conf").write_text("\n".join(lines) + "\n")
+    (home / "gres.conf").write_text("".join(f"Name=gpu File={path}\n" for path in GPUS))
     # Some cgroup plugin is loaded whether used or not, and only v1 leaves the host alone.
     (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (home / "hosts").write_text(f"{address} {' '.join(NODES)}\n{Path('/etc/hosts').read_text()}")

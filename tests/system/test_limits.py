@@ -33,3 +33,17 @@ def test_with_no_cgroup_slurm_or_the_host_gives_it(tmp_path):
     assert limits.memory_limit(per_cpu, tmp_path) == (300 << 20, "slurm")
     assert limits.memory_limit({"SLURM_MEM_PER_NODE": "0"}, tmp_path)[1] == "host"
     assert limits.oom_kills(limits.oom_counter(tmp_path)) == -1
+
+
+def test_memory_per_gpu(tmp_path):
+    per_gpu = {"SLURM_MEM_PER_GPU": "100", "SLURM_GPUS_ON_NODE": "2"}
+    assert limits.memory_limit(per_gpu, tmp_path) == (200 << 20, "slurm")
+
+
+def test_only_the_allowed_threads_of_a_core_count(tmp_path):
+    assert limits.cpus_per_core({2, 3}, tmp_path) is None
+    topology = tmp_path / "sys/devices/system/cpu/cpu2/topology"
+    topology.mkdir(parents=True)
+    (topology / "thread_siblings_list").write_text("2,34\n")
+    assert limits.cpus_per_core({2, 3, 34, 35}, tmp_path) == 2
+    assert limits.cpus_per_core({2, 3}, tmp_path) == 1

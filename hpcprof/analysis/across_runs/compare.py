@@ -168,8 +168,13 @@ def _overall(a: RunAnalysis, b: RunAnalysis) -> list[Change]:
     peak_a, peak_b = (_figure(run.memory["peak_bytes"].max()) for run in (a, b))
     peak = Change("memory", "peak memory, largest rank", "bytes", peak_a, peak_b)
     changes.append(_grown(peak, NOISE_BYTES))
+    for column, name in (("peak_bytes", "peak"), ("shared_bytes", "shared")):
+        was, now = (_figure(run.node_memory[column].max()) for run in (a, b))
+        changes.append(Change("memory", f"{name} memory, fullest node", "bytes", was, now))
     if a.n_ranks != b.n_ranks:
-        sum_a, sum_b = (_figure(run.memory["peak_bytes"].sum(min_count=1)) for run in (a, b))
+        # The sum over nodes has each page once. It is compared only with its like.
+        table = "node_memory" if len(a.node_memory) and len(b.node_memory) else "memory"
+        sum_a, sum_b = (_figure(getattr(r, table)["peak_bytes"].sum(min_count=1)) for r in (a, b))
         cost_a, cost_b = ((run.elapsed_sec or 0.0) * run.n_ranks for run in (a, b))
         changes.append(Change("memory", "peak memory, all ranks", "bytes", sum_a, sum_b))
         changes.append(Change("time", "elapsed time x ranks", "s", cost_a, cost_b))

@@ -5,6 +5,7 @@ import numpy as np
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.analysis.tables import allocation
 
 _MOST_IN_TURN = 4
 
@@ -12,15 +13,14 @@ _MOST_IN_TURN = 4
 def reserved_cores(run: RunState) -> Array:
     """By rank, the cores set aside for it: one, unless Slurm or its binding says more."""
     ranks = run.ranks
-    if per_task := (run.info["job"] or {}).get("cpus_per_task"):
-        if run.info["launcher"] != "torchrun":
-            return np.full(len(ranks), float(per_task))
-        per_node = ranks.groupby("host", sort=False)["rank"].transform("size").to_numpy()
-        return np.asarray(per_task / per_node)  # one torchrun a node is the task
+    per_core = ranks["cpus_per_core"].fillna(1)
+    if (granted := allocation.by_rank(run.records)["cpus"]).notna().any():
+        return np.asarray((granted / per_core).clip(lower=granted.clip(upper=1)).fillna(1.0))
     is_alone = ~ranks.duplicated(["host", "cpus"], keep=False)
-    # Two CPUs are most often the two threads of one core.
-    is_bound = is_alone & (ranks["n_cpus"] > 2) & (ranks["n_cpus"] < ranks["host_cpus"])
-    return np.where(is_bound & (len(ranks) > 1), ranks["n_cpus"], 1.0)
+    # Where it is not known, two CPUs are most often the two threads of one core.
+    is_bound = is_alone & ((ranks["n_cpus"] > 2) | ranks["cpus_per_core"].notna())
+    is_bound &= ranks["n_cpus"] < ranks["host_cpus"]
+    return np.where(is_bound & (len(ranks) > 1), ranks["n_cpus"] / per_core, 1.0)
 
 
 def fills_cores(run: RunState, steady: Steady) -> Array:

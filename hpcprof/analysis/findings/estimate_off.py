@@ -14,10 +14,12 @@ def estimate_off(run: RunState) -> Finding | None:
     ratio, slack = limits["estimate_ratio"], limits["estimate_slack_bytes"]
     # No estimate counts the interpreter and its libraries, which were there when it was declared.
     held = {rank: fact.held_bytes for rank, fact in run.records.facts(ESTIMATE).items()}
-    own = peak - memory["rank"].map(held).astype(float).clip(upper=_MOST_BASELINE_BYTES)
+    kept = (memory["private_peak_bytes"] + memory["shared_bytes"]).clip(upper=peak).fillna(peak)
+    own = kept - memory["rank"].map(held).astype(float).clip(upper=_MOST_BASELINE_BYTES)
     too_low = (own > ratio * estimate) & (own > estimate + slack) & ~memory["is_lower_bound"]
     too_high = (estimate > ratio * peak) & (estimate > peak + slack) & (run.state == "complete")
-    off = memory[too_low if too_low.any() else too_high]
+    # An estimate may count mapped files, but need not.
+    off = memory.assign(peak_bytes=kept)[too_low] if too_low.any() else memory[too_high]
     if off.empty:
         return None
     worst = off.iloc[int((off["peak_bytes"] - off["estimate_bytes"]).abs().argmax())]

@@ -1,4 +1,4 @@
-"""`memory-growth`: memory that rises throughout the run, and when it would reach the limit."""
+"""`memory-growth`: memory that cannot be reclaimed and keeps rising, and when it will run out."""
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,9 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
     row_of_rank = np.zeros(run.n_ranks, int)
     row_of_rank[memory["rank"]] = np.arange(len(memory))
     row = row_of_rank[run.resources["rank"]]
-    edges = _up_to_last_peak(run, steady, row)
-    held = Totals(run.records, edges).at("rss_bytes")
+    sizes = _may_leak(run, steady, row)
+    edges = _up_to_last_peak(run, steady, row, sizes)
+    held = Totals(run.records, edges).of(sizes)
     gained = held[:, -1] - held[:, 0]
     growing = gained >= np.maximum(
         limits["memory_growth_bytes"], limits["memory_growth_share"] * held[:, 0]
@@ -29,13 +30,16 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
     growing &= np.diff(held).min(axis=1) >= _LEAST_STEP * gained
     growing &= ~(held[:, -1] <= memory["estimate_bytes"].to_numpy())  # it is filling its arrays
     if growing.any():
-        growing &= _floor_rises(run, row, edges, held) & _goes_on(run, row, edges, gained)
+        growing &= _floor_rises(run, row, sizes, edges, held)
+        growing &= _goes_on(run, row, sizes, edges, gained)
     if not growing.any():
         return None
 
     rate = np.where(growing, gained / (edges[:, -1] - edges[:, 0]), 0.0)
     on_node = memory.assign(rate=rate, held=held[:, -1]).groupby("host")[["rate", "held"]]
     node = on_node.transform("sum")[growing]
+    if len(run.node_memory):
+        node = _on_node(run, edges, growing)[growing]
     left_sec = ((memory["limit_bytes"][growing] - node["held"]) / node["rate"]).clip(lower=0)
     ranks, fastest = numbers(memory[growing]), rate.argmax()
     message = (
@@ -52,44 +56,74 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
         "Look for what is kept from each step, such as a list of results or of losses with their "
         "graphs. hpcprof.monitor_alloc() names the lines."
     )
+    if run.resources["private_bytes"].isna().all():
+        advice += " This run has only the RSS, which also grows as a mapped file is read."
     cost_sec = (run.elapsed_sec or 0.0) if _will_not_last(run, left_sec) else 0.0
     return Finding("memory-growth", ranks, message, advice, cost_sec)
 
 
-def _up_to_last_peak(run: RunState, steady: Steady, row: Array) -> Array:
+def _may_leak(run: RunState, steady: Steady, row: Array) -> Array:
+    """For each point, private memory; with the shared, if the rank maps more and more of that.
+
+    To fill a window of fixed size, or to copy files into /dev/shm, is no leak.
+    """
+    points, first = run.resources, Totals(run.records, steady.edges_sec[:, :1])
+
+    def rise(column: str) -> Array:
+        most = np.zeros(len(steady.edges_sec))
+        np.fmax.at(most, row, points[column].to_numpy())
+        return np.asarray(most - first.at(column)[:, 0])
+
+    is_mapping = rise("mapped_bytes") >= rise("touched_bytes") / 2
+    shared = points["touched_bytes"].fillna(0).where(is_mapping[row], 0)
+    return (points["private_bytes"] + shared).fillna(points["rss_bytes"]).to_numpy()
+
+
+def _on_node(run: RunState, edges: Array, growing: Array) -> pd.DataFrame:
+    """By rank, what its node `held` at the end and the `rate` of its growth, each page once."""
+    host, nodes = run.memory["host"], run.node_memory.set_index("host")
+    totals = Totals(run.records, edges[:, [0, -1]])
+    private = totals.at("private_bytes")
+    gained = np.diff(private + totals.at("shared_bytes"))[:, 0].clip(min=1)
+    ranks = pd.DataFrame({"rate": growing * gained / (edges[:, -1] - edges[:, 0])})
+    node = ranks.assign(held=private[:, 1]).groupby(host).transform("sum")
+    return node.assign(held=node["held"] + host.map(nodes["shared_bytes"]))
+
+
+def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) -> Array:
     """The parts' edges, less the last moments, in which a program gives its memory back."""
     first, end = steady.edges_sec[:, 0], steady.edges_sec[:, -1]
     end = np.minimum(end, np.maximum(run.ranks["elapsed_sec"].to_numpy(), (first + end) / 2))
     ending_sec = np.clip(
         2 * run.ranks["interval_sec"].to_numpy(), (end - first) / 8, (end - first) / 3
     )
-    at, rss = (run.resources[name].to_numpy() for name in ("elapsed_sec", "rss_bytes"))
+    at = run.resources["elapsed_sec"].to_numpy()
     late = np.flatnonzero(at >= (end - ending_sec)[row])
     highest = np.zeros(len(end))
-    np.fmax.at(highest, row[late], rss[late])
-    peaks = late[rss[late] == highest[row[late]]]
+    np.fmax.at(highest, row[late], sizes[late])
+    peaks = late[sizes[late] == highest[row[late]]]
     np.minimum.at(end, row[peaks], at[peaks])
     return np.linspace(first, end, N_PARTS + 1, axis=1)
 
 
-def _floor_rises(run: RunState, row: Array, edges: Array, held: Array) -> Array:
+def _floor_rises(run: RunState, row: Array, sizes: Array, edges: Array, held: Array) -> Array:
     """Memory that is taken and given back can look like growth at four moments. Its lows do not."""
     points = run.resources
     since_sec = points["elapsed_sec"].to_numpy() - edges[row, 0]
     part = np.floor(since_sec / (edges[:, 1] - edges[:, 0])[row]).astype(int)
     inside = (part >= 0) & (part < N_PARTS)
     floor = held[:, :-1].copy()
-    np.fmin.at(floor, (row[inside], part[inside]), points["rss_bytes"].to_numpy()[inside])
+    np.fmin.at(floor, (row[inside], part[inside]), sizes[inside])
     return np.asarray(np.diff(floor).min(axis=1) >= _LEAST_STEP * (held[:, -1] - held[:, 0]))
 
 
-def _goes_on(run: RunState, row: Array, edges: Array, gained: Array) -> Array:
+def _goes_on(run: RunState, row: Array, sizes: Array, edges: Array, gained: Array) -> Array:
     """Arrays that are being filled level off. A leak may pause, but only as it did before."""
-    at, rss = (run.resources[name].to_numpy() for name in ("elapsed_sec", "rss_bytes"))
+    at = run.resources["elapsed_sec"].to_numpy()
     inside = (at >= edges[row, 0]) & (at <= edges[row, -1]) & (gained[row] > 0)
     row, at = row[inside], at[inside]
     # The least that is held from each point on: a passing peak hides nothing.
-    levels = pd.Series(rss[inside] * _LEVELS // gained[row])
+    levels = pd.Series(sizes[inside] * _LEVELS // gained[row])
     floor = levels[::-1].groupby(row[::-1]).cummin()[::-1]
     rises = (floor.groupby(row).diff() > 0).to_numpy()
     row, at = row[rises], at[rises]

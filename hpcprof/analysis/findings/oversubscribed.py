@@ -8,6 +8,7 @@ from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.analysis.submission import cpus_option
 
 
 def oversubscribed(run: RunState, steady: Steady) -> Finding | None:
@@ -38,7 +39,7 @@ def oversubscribed(run: RunState, steady: Steady) -> Finding | None:
     if worst["sharers"] <= worst["n_cpus"]:
         advice = (
             f"Set OMP_NUM_THREADS and the like to {worst['n_cpus'] // worst['sharers']:.0f}, start "
-            "fewer workers, or give each rank more cores (--cpus-per-task)."
+            f"fewer workers, or give each rank more cores ({cpus_option(run)})."
         )
     elif worst["n_cpus"] < worst["host_cpus"]:
         advice = (

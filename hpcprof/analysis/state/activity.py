@@ -7,9 +7,9 @@ from hpcprof.analysis.records import Records, observed
 
 
 def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataFrame:
-    """By rank: its last point's rss_bytes, and how the rest changed, per second, since_sec.
+    """By rank: its last point's rss_bytes and private_bytes, and how the rest changed, per second.
 
-    That is the newest point at least `window_sec` before the last. Without one they are NaN.
+    The change is since_sec, the newest point at least `window_sec` before the last, or else NaN.
     """
     points = records.table("resources")
     rank, elapsed_sec = points["rank"], points["elapsed_sec"]
@@ -25,6 +25,8 @@ def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataF
             {
                 "elapsed_sec": rows["elapsed_sec"],
                 "rss_growth": observed(rows["rss_bytes"]),
+                "private_growth": observed(rows["private_bytes"]),
+                "shared_growth": observed(rows["shared_bytes"]),
                 "cpu": rows["cpu_sec"],
                 "queued": rows["runnable_sec"],
                 "wait": rows["wait_sec"],
@@ -38,4 +40,5 @@ def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataF
     last, earlier = totals_at(end_sec), totals_at(start_sec)
     change = last - earlier
     rates = change.div(change.pop("elapsed_sec"), axis=0)
-    return rates.assign(rss_bytes=last["rss_growth"], since_sec=earlier["elapsed_sec"])
+    held = {"rss_bytes": last["rss_growth"], "private_bytes": last["private_growth"]}
+    return rates.assign(**held, since_sec=earlier["elapsed_sec"])

@@ -11,6 +11,7 @@ from hpcprof.analysis.state import events
 from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import LOST_AFTER_SEC, RUNNING, UNRESPONSIVE
 from hpcprof.analysis.state.events import Event
+from hpcprof.analysis.tables.memory import node_memory
 from hpcprof.store import facts
 from hpcprof.system.slurm import STEP_ENDED, JobState
 from hpcprof.text import format_bytes, format_ranges, format_seconds, signal_name
@@ -184,21 +185,25 @@ def _full_node(
     lately = recent(records, ranks, float(there["interval_sec"].min()) / 2).loc[there.index]
     # A point holds the most that was seen in its tick, which for a rank that ended is its last.
     held = np.fmax(there["rss_bytes"], lately["rss_bytes"]).fillna(there["peak_bytes"])
+    rate, own = lately["rss_growth"], there["own_rss_bytes"]
+    # Where the limit is on what cannot be reclaimed, mapped files do not count.
+    by_kind = node_memory(records).set_index("host")
+    by_kind = by_kind[by_kind["rss_limited_bytes"].isna()]
+    is_by_kind = there["host"].isin(by_kind.index) & lately["private_bytes"].notna()
+    held, own = held.mask(is_by_kind, lately["private_bytes"]), own.mask(is_by_kind, 0.0)
+    rate = rate.mask(is_by_kind, lately["private_growth"] + lately["shared_growth"].clip(lower=0))
     # Growth from the very first point is start-up, and no trend.
     growing = ~there["ended"] & (lately["since_sec"] >= there["interval_sec"] / 2)
-    growth = (lately["rss_growth"] * there["interval_sec"]).clip(lower=0).fillna(0.0)
-    nodes = (
-        there.assign(held=held, next=held + growth.where(growing, 0.0))
-        .groupby("host")
-        .agg(
-            held=("held", "sum"),
-            next=("next", "sum"),
-            own=("own_rss_bytes", "sum"),
-            limit=("limit_bytes", "min"),
-        )
+    growth = (rate * there["interval_sec"]).clip(lower=0).fillna(0.0).where(growing, 0.0)
+    by_host = there.assign(held=held, growth=growth, own=own).groupby("host")
+    nodes = by_host[["held", "growth", "own"]].sum().assign(limit=by_host["limit_bytes"].min())
+    by_kind = by_kind.reindex(nodes.index)
+    nodes["held"] = np.fmax(
+        nodes["held"] + by_kind["shared_bytes"].fillna(0), by_kind["held_bytes"]
     )
+    nodes["next"] = nodes["held"] + nodes["growth"]
     # The recorders count against the limit too, and so does the writer beside rank 0.
-    has_writer = nodes.index.isin(there["host"][there.index == 0])
+    has_writer = nodes.index.isin(there["host"][there.index == 0]) & (by_kind["source"] != "cgroup")
     room = nodes["limit"] - nodes["own"] - _WRITER_BYTES * has_writer
     full = nodes[(nodes["held"] >= near * room) | (nodes["next"] >= room)]
     if full.empty:

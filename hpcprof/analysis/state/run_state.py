@@ -27,8 +27,8 @@ class RunState(RunTables):
         """A row per rank: rank, condition ("running", "ended", "unresponsive" or "lost"), the
         columns of `schema.Status`, seen_unix_sec, cpu_percent, work_sec, mpi_init_sec,
         mpi_finalize_sec, mpi_span_sec, mpi_wait_sec, mpi_end_sec (when MPI_Finalize began),
-        cpus ("0-3"), n_cpus, host_cpus and limit_bytes (the node's). work_sec is the MPI span, or
-        else elapsed_sec, less wait_sec."""
+        cpus ("0-3"), n_cpus, host_cpus, cpus_per_core and limit_bytes (the node's). work_sec is
+        the MPI span, or else elapsed_sec, less wait_sec."""
         frame = overview(self.records).copy()
         frame.insert(2, "condition", self._conditions[0])
         return frame

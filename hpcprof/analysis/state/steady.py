@@ -27,7 +27,7 @@ class Steady:
     edges_sec: Array  # of the parts, on each rank's own clock
     working: Array  # the share of a part that was not spent waiting
     cpu: Array  # cores used
-    demand: Array  # those, and the cores asked for in vain
+    demand: Array  # those, and the cores that its threads queued for
     io_bytes: Array
     gpu_busy: Array
     delay: Array  # over all parts: the share of its time that the rank was kept from a core
@@ -88,10 +88,12 @@ class Totals:
         self._weight = np.clip((times_sec - at[self._before]) / gap, 0.0, 1.0)
 
     def at(self, column: str) -> Array:
-        """What was not observed counts as 0."""
+        return self.of(self._points[column].to_numpy())
+
+    def of(self, values: Array) -> Array:
+        """Given a value for each point. What was not observed counts as 0."""
         if not len(self._points):
             return np.zeros(self._shape)
-        values = self._points[column].to_numpy()
         before, after = np.nan_to_num(values[self._before]), np.nan_to_num(values[self._after])
         return np.where(self._is_seen, before + (after - before) * self._weight, 0.0)
 

@@ -1,4 +1,4 @@
-"""A row per rank: its time, memory and devices, and what hpcprof itself took."""
+"""A row per rank: its time and devices, and what hpcprof itself took."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from hpcprof.store import facts
 from hpcprof.text import parse_ranges
 
 
-def _of_ranks(records: Records, ranks: pd.Series, key: facts.Key[Any]) -> pd.DataFrame:
+def of_ranks(records: Records, ranks: pd.Series, key: facts.Key[Any]) -> pd.DataFrame:
     """A fact's fields as columns, a row for each of `ranks`. One without it has the defaults."""
     found, blank = records.facts(key), key.kind()
     return pd.DataFrame([found.get(r, blank) for r in ranks.tolist()], columns=list(blank._fields))
@@ -29,16 +29,17 @@ def overview(records: Records) -> pd.DataFrame:
     mpi = mpi_status(records).set_index("rank").reindex(rank)
     for name in ("init_sec", "finalize_sec", "span_sec", "wait_sec"):
         frame[f"mpi_{name}"] = mpi[name].to_numpy()
-    frame["mpi_end_sec"] = _of_ranks(records, rank, facts.MPI_END)["elapsed_sec"].astype(float)
+    frame["mpi_end_sec"] = of_ranks(records, rank, facts.MPI_END)["elapsed_sec"].astype(float)
     _split_time(records, frame)
 
-    cpus = _of_ranks(records, rank, facts.CPUS)
+    cpus = of_ranks(records, rank, facts.CPUS)
     allowed = cpus["allowed"].tolist()
     n_cpus = {text: len(parse_ranges(text)) or np.nan for text in set(allowed)}
     frame["cpus"] = np.array(allowed, dtype=object)
     frame["n_cpus"] = np.array([n_cpus[text] for text in allowed], float)
     frame["host_cpus"] = cpus["host"].astype(float)
-    frame["limit_bytes"] = _of_ranks(records, rank, facts.MEMORY_LIMIT)["bytes"].astype(float)
+    frame["cpus_per_core"] = cpus["per_core"].astype(float)
+    frame["limit_bytes"] = of_ranks(records, rank, facts.MEMORY_LIMIT)["bytes"].astype(float)
     return frame
 
 
@@ -58,34 +59,6 @@ def _split_time(records: Records, frame: pd.DataFrame) -> None:
         frame["wait_sec"] = np.nan
     span = elapsed if why_unused(records) else frame["mpi_span_sec"].fillna(elapsed)
     frame["work_sec"] = (span - frame["wait_sec"]).clip(lower=0)
-
-
-@reader
-def memory(records: Records) -> pd.DataFrame:
-    """rank, estimate_bytes, peak_bytes, rss_bytes, is_lower_bound (the estimate), host,
-    node_peak_bytes and node_rss_bytes (sums over the host), limit_bytes, limit_source."""
-    ranks = overview(records)
-    rank = ranks["rank"]
-    estimate = _of_ranks(records, rank, facts.ESTIMATE)
-    by_host = ranks.groupby("host", sort=False)
-
-    def on_node(column: str) -> pd.Series:
-        return by_host[column].transform("sum").where(by_host[column].transform("count") > 0)
-
-    return pd.DataFrame(
-        {
-            "rank": rank,
-            "estimate_bytes": estimate["bytes"].astype(float),
-            "peak_bytes": ranks["peak_bytes"],
-            "rss_bytes": ranks["rss_bytes"],
-            "is_lower_bound": estimate["lower_bound"].astype(bool),
-            "host": ranks["host"],
-            "node_peak_bytes": on_node("peak_bytes"),
-            "node_rss_bytes": on_node("rss_bytes"),
-            "limit_bytes": ranks["limit_bytes"],
-            "limit_source": _of_ranks(records, rank, facts.MEMORY_LIMIT)["source"],
-        }
-    )
 
 
 @reader

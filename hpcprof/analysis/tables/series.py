@@ -20,9 +20,9 @@ def _in_order(table: Array, key: str | None, position: str) -> Array:
 
 @reader
 def resources(records: Records) -> pd.DataFrame:
-    """By rank and time: rank, elapsed_sec, cpu_percent, rss_bytes, gpu_memory_bytes, and the
-    totals so far cpu_sec, runnable_sec, wait_sec, read_bytes, write_bytes, gpu_busy_sec, file_sec
-    and file_bytes."""
+    """By rank and time: rank, elapsed_sec, cpu_percent, rss_bytes, private_bytes, shared_bytes,
+    touched_bytes, mapped_bytes, gpu_memory_bytes, and the totals so far cpu_sec, runnable_sec,
+    wait_sec, read_bytes, write_bytes, gpu_busy_sec, file_sec and file_bytes."""
     order = _in_order(records.table("resources"), None, "elapsed_sec")
     return records.frame("resources", order)
 

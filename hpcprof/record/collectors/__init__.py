@@ -28,5 +28,7 @@ COLLECTORS = (
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("stderr_tail.StderrTail", "stderr"),
+    Listed("node_memory.NodeMemoryCollector", "resources"),
+    Listed("memory_rule.MemoryRuleCollector", once_per_slurm_job=True),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),
 )

@@ -28,10 +28,15 @@ STORED_VARIABLES = (
     "OMP_PROC_BIND",
     "OPENBLAS_NUM_THREADS",
     "SLURM_CLUSTER_NAME",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_CPUS_PER_GPU",
     "SLURM_CPUS_PER_TASK",
+    "SLURM_GPUS_ON_NODE",
     "SLURM_MEM_PER_CPU",
+    "SLURM_MEM_PER_GPU",
     "SLURM_MEM_PER_NODE",
     "SLURM_MPI_TYPE",
+    "SLURM_TASKS_PER_NODE",
 )
 _SLURM_FIELDS = {
     "job_id": "SLURM_JOB_ID",
@@ -112,7 +117,9 @@ class Job:
         process = facts.RecorderProcess(*liveness.identity(), launch.local_rank, launch.local_size)
         sheet.fact(facts.JOB, job)
         sheet.fact(facts.PROCESS, process)
-        sheet.fact(facts.CPUS, facts.Cpus(format_ranges(os.sched_getaffinity(0)), os.cpu_count()))
+        allowed = os.sched_getaffinity(0)
+        cpus = facts.Cpus(format_ranges(allowed), os.cpu_count(), limits.cpus_per_core(allowed))
+        sheet.fact(facts.CPUS, cpus)
         sheet.fact(facts.MEMORY_LIMIT, facts.MemoryLimit(*self.memory_limit))
 
 

@@ -9,8 +9,8 @@ import os
 import time
 from typing import NamedTuple
 
-from hpcprof.record.recorder.tree_memory import Resident, TreeMemory
-from hpcprof.system import proc
+from hpcprof.record.recorder.tree_memory import Memory, Process, TreeMemory
+from hpcprof.system import pages, proc
 
 # read, write, pread, pwrite, readv, writev, fsync and fdatasync
 _FILE_CALLS = {
@@ -27,10 +27,10 @@ class Usage(NamedTuple):
     system_sec: float
     runnable_sec: float
     busy_threads: int
-    rss_bytes: int
-    high_bytes: int  # the most since the last sample, as far as it can be known
+    memory: Memory
     read_bytes: int
     write_bytes: int
+    stored_bytes: int  # the part of that which went to disks
 
 
 class ProcessTree:
@@ -42,8 +42,7 @@ class ProcessTree:
         self._threads: dict[int, tuple[int, int]] = {}  # nanoseconds running, and ready to run
         self._runnable_ns = 0
         self._memory = TreeMemory()
-        self._high_water = 0
-        self._earlier = Usage(0.0, 0.0, 0.0, 0, 0, 0, 0, 0)
+        self._earlier = Usage(0.0, 0.0, 0.0, 0, Memory(), 0, 0, 0)
 
     def count_from_now(self, leave_out: int) -> None:
         """Leave out what the tree has used so far, and the peaks that it has had."""
@@ -58,7 +57,7 @@ class ProcessTree:
 
     def sample(self, pids: list[int]) -> Usage | None:
         """Totals so far. A process's own include the children that it has reaped."""
-        cpu, held, system, read, written = {}, {}, 0.0, 0, 0
+        cpu, held, system, read, written, stored = {}, {}, 0.0, 0, 0, 0
         _files.close_unused()
         for pid in pids:
             with contextlib.suppress(*proc.GONE):
@@ -66,16 +65,13 @@ class ProcessTree:
                 reaped_sec = stat.reaped_user_sec + stat.reaped_system_sec
                 cpu[pid] = stat.user_sec + stat.system_sec, reaped_sec
                 system += stat.system_sec + stat.reaped_system_sec
-                held[pid] = Resident(stat.parent, stat.is_fork, *proc.resident(pid, _files.read))
+                held[pid] = Process(stat.parent, stat.is_fork, pages.pages(pid, _files.read))
                 own_read, own_written = proc.io_bytes(pid, _files.read)
                 read, written = read + own_read, written + own_written
-        if not any(process.rss_bytes for process in held.values()):
+                stored += proc.stored_bytes(pid, _files.read)
+        if not any(process.held.rss_bytes for process in held.values()):
             return None
         self._busiest = max(cpu, key=cpu.__getitem__)
-        now = self._memory.total_bytes(held)
-        mark = max(map(_high_water_mark, held))
-        high = max(now, mark) if mark > self._high_water else now
-        self._high_water = max(self._high_water, mark)
         busy = self._count_busy_threads(pids)
         cpu_sec = sum(map(sum, cpu.values()))
         earlier = self._earlier
@@ -84,10 +80,10 @@ class ProcessTree:
             max(system - earlier.system_sec, 0.0),
             self._runnable_ns / 1e9 - earlier.runnable_sec,
             busy,
-            now,
-            high,
+            self._memory.sample(held),
             max(read - earlier.read_bytes, 0),
             max(written - earlier.write_bytes, 0),
+            max(stored - earlier.stored_bytes, 0),
         )
 
     def glance(self) -> None:
@@ -116,8 +112,10 @@ class ProcessTree:
         return -1 if too_short or not threads else busy
 
 
-def rss_bytes(pid: int) -> int:
-    return proc.resident(pid, _files.read)[0]
+def own_bytes() -> tuple[int, int]:
+    """The recorder's RSS, and the private part of that."""
+    rss_bytes, not_private_bytes = proc.resident(os.getpid(), _files.read)
+    return rss_bytes, rss_bytes - not_private_bytes
 
 
 def _children(pid: int) -> list[int]:
@@ -134,17 +132,11 @@ def _children(pid: int) -> list[int]:
     return found
 
 
-def _high_water_mark(pid: int) -> int:
-    try:
-        return proc.status_bytes(pid, "VmHWM", _files.read)
-    except proc.GONE:
-        return 0
-
-
 def _is_in_file_io(pid: int) -> bool:
     state = proc.stat(pid, _files.read).state
     if state != "S":
-        return state == "D"
+        # "I" is as "D", but left out of the load average. Lustre waits for its servers so.
+        return state in ("D", "I")
     # Network file systems often sleep interruptibly, just as a read from a pipe does.
     call, descriptor = proc.system_call(pid, _files.read)
     if call not in _FILE_CALLS:

@@ -1,7 +1,7 @@
-"""The memory of several processes together, with the pages that they share counted once.
+"""The memory of a rank's processes, by kind, with the pages that they share counted once.
 
-Telling shared pages from private ones takes a walk over them all, so it is done only now and then.
-In between, whatever a process gains counts as its own.
+Finding who else holds a page takes a walk over all pages, so it is done only now and then. In
+between, private memory that a process gains counts as its own.
 """
 
 import contextlib
@@ -9,73 +9,124 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from hpcprof.system import pages, proc
+
 _WALK_DUTY = 500  # walks get one part in this many of the time, past the first 4 ms of each
 _DOUBTFUL_PEAK = 1.1  # a guess this far above the peak so far is checked at once
+NOTABLE_BYTES = 16 << 20
 
 
-class Resident(NamedTuple):
+class Process(NamedTuple):
     parent: int
     is_fork: bool  # it has not called exec since
-    rss_bytes: int
-    file_bytes: int  # of those, the pages of files and of shared memory
+    held: pages.Pages
+
+
+class Mapped(NamedTuple):
+    """Shared memory, or the pages of files, that the rank's processes have touched."""
+
+    summed_bytes: int = 0  # over its processes
+    largest_bytes: int = 0  # in one process
+    share_bytes: int = 0  # the rank's part: the parts of all ranks add up to each page once
+    is_walked: bool = False  # else the part is a guess from the last walk
+
+
+class Memory(NamedTuple):
+    private_bytes: int = 0
+    shared: Mapped = Mapped()
+    files: Mapped = Mapped()
+    summed_bytes: int = 0  # the processes' RSS, simply added up
+    mapped_bytes: int = 0
+    # The largest process's new record since the last sample, and its private part; or 0.
+    record_bytes: int = 0
+    private_record_bytes: int = 0
 
     @property
-    def anonymous_bytes(self) -> int:
-        return self.rss_bytes - self.file_bytes
-
-
-class _Shared(NamedTuple):
-    """The part of a process's RSS that is not its own."""
-
-    size_bytes: int
-    is_fork: bool
-    is_guess: bool
+    def rss_bytes(self) -> int:
+        kinds = self.shared, self.files
+        return self.private_bytes + sum(max(k.share_bytes, k.largest_bytes) for k in kinds)
 
 
 class TreeMemory:
     def __init__(self) -> None:
-        self._shared: dict[int, _Shared] = {}
-        # The shared pages, once. They outlast a worker that held some of them.
-        self._pool_bytes = 0
-        self._peak_bytes = 0
-        self._walk_due = 0.0
+        self._before: Mapping[int, Process] = {}
+        self._inherited: dict[int, int] = {}  # by fork: private bytes that another process has too
+        self._is_guess = False
+        self._parts = 1.0, 1.0  # of the shared and of the file pages, at the last walk
+        self._peak_bytes = self._record_bytes = self._walked_bytes = 0
+        self._walk_due = self._changed_at = self._walked_at = 0.0
 
-    def total_bytes(self, processes: Mapping[int, Resident]) -> int:
-        if len(processes) == 1:
-            self._shared = {pid: _Shared(0, one.is_fork, False) for pid, one in processes.items()}
-            self._pool_bytes = 0
-        else:
-            self._shared = {pid: self._shared_of(pid, processes) for pid in processes}
-            is_guess = any(shared.is_guess for shared in self._shared.values())
-            is_doubtful = is_guess and self._sum(processes) > _DOUBTFUL_PEAK * self._peak_bytes
-            if is_doubtful or time.monotonic() >= self._walk_due:
-                self._walk(processes)
-        total = self._sum(processes)
-        self._peak_bytes = max(self._peak_bytes, total)
-        return total
+    def sample(self, processes: Mapping[int, Process]) -> Memory:
+        forks = [pid for pid, process in processes.items() if process.is_fork]
+        self._inherited = {pid: self._inherited_by(pid, processes) for pid in forks}
+        held = [process.held for process in processes.values()]
+        shared, files = [h.shared_bytes for h in held], [h.file_bytes for h in held]
+        if is_walked := self._wants_walk(processes, sum(shared), sum(files)):
+            is_walked = self._walk(processes)
+        private_bytes = self._private_bytes(processes)
+        self._peak_bytes = max(self._peak_bytes, private_bytes)
+        record = self._new_record(processes)
+        self._before = processes
+        return Memory(
+            private_bytes,
+            Mapped(sum(shared), max(shared), round(sum(shared) * self._parts[0]), is_walked),
+            Mapped(sum(files), max(files), round(sum(files) * self._parts[1]), is_walked),
+            sum(h.rss_bytes for h in held),
+            max(h.mapped_bytes for h in held),
+            *record,
+        )
 
-    def _shared_of(self, pid: int, processes: Mapping[int, Resident]) -> _Shared:
-        process, known = processes[pid], self._shared.get(pid)
-        if known and known.is_fork == process.is_fork:
-            return known
-        parent = processes.get(process.parent) if process.is_fork else None
-        inherited = min(process.anonymous_bytes, parent.anonymous_bytes) if parent else 0
-        return _Shared(process.file_bytes + inherited, process.is_fork, is_guess=True)
+    def _inherited_by(self, pid: int, processes: Mapping[int, Process]) -> int:
+        fork, parent = processes[pid], processes.get(processes[pid].parent)
+        if pid in self._inherited or parent is None:
+            return min(self._inherited.get(pid, 0), fork.held.private_bytes)
+        self._is_guess = True
+        return min(fork.held.private_bytes, parent.held.private_bytes)
 
-    def _sum(self, processes: Mapping[int, Resident]) -> int:
-        sizes = [process.rss_bytes for process in processes.values()]
-        shared = sum(min(p.rss_bytes, self._shared[pid].size_bytes) for pid, p in processes.items())
-        return max(sum(sizes) - shared + min(self._pool_bytes, shared), *sizes)
+    def _private_bytes(self, processes: Mapping[int, Process]) -> int:
+        sizes = [process.held.private_bytes for process in processes.values()]
+        return max(sum(sizes) - sum(self._inherited.values()), *sizes)
 
-    def _walk(self, processes: Mapping[int, Resident]) -> None:
-        import psutil  # only here: it takes some thirty files to import
+    def _wants_walk(self, processes: Mapping[int, Process], shared: int, files: int) -> bool:
+        now = time.monotonic()
+        if self._is_guess and self._private_bytes(processes) > _DOUBTFUL_PEAK * self._peak_bytes:
+            return True
+        if not self._walked_at or abs(shared + files - self._walked_bytes) > NOTABLE_BYTES:
+            self._changed_at = now
+        # While only libraries are shared, ever fewer walks will do.
+        is_settled = now - self._walked_at < (now - self._changed_at) / 2
+        is_urgent = len(processes) > 1 or shared > NOTABLE_BYTES
+        return now >= self._walk_due and (is_urgent or not is_settled)
 
-        began, self._pool_bytes = time.thread_time(), 0
+    def _walk(self, processes: Mapping[int, Process]) -> bool:
+        began, found = time.thread_time(), {}
         for pid, process in processes.items():
-            size_bytes = self._shared[pid].size_bytes
-            with contextlib.suppress(psutil.Error, OSError, IndexError, ValueError):
-                memory = psutil.Process(pid).memory_full_info()
-                size_bytes = memory.rss - memory.uss
-                self._pool_bytes += memory.pss - memory.uss
-            self._shared[pid] = _Shared(size_bytes, process.is_fork, is_guess=False)
-        self._walk_due = time.monotonic() + _WALK_DUTY * (time.thread_time() - began) - 2
+            with contextlib.suppress(*proc.GONE):
+                found[pid] = pages.shares(pid, process.held)
+        self._walked_at, self._is_guess = time.monotonic(), False
+        self._walk_due = self._walked_at + _WALK_DUTY * (time.thread_time() - began) - 2
+        if not found:
+            return False
+        # All that is counted twice is put down to the forks, so that it goes when they do.
+        twice = {pid: share.others_private_bytes for pid, share in found.items()}
+        in_forks = {pid: twice[pid] for pid in self._inherited.keys() & found.keys()}
+        scale = sum(twice.values()) / max(sum(in_forks.values()), 1)
+        self._inherited |= {pid: round(size * scale) for pid, size in in_forks.items()}
+        shared = sum(processes[pid].held.shared_bytes for pid in found)
+        files = sum(processes[pid].held.file_bytes for pid in found)
+        self._parts = (
+            min(sum(s.shared_bytes for s in found.values()) / shared, 1.0) if shared else 1.0,
+            min(sum(s.file_bytes for s in found.values()) / files, 1.0) if files else 1.0,
+        )
+        self._walked_bytes = shared + files
+        return True
+
+    def _new_record(self, processes: Mapping[int, Process]) -> tuple[int, int]:
+        """The kernel keeps each process's highest RSS, but not what kinds of pages it had then."""
+        pid = max(processes, key=lambda pid: processes[pid].held.high_bytes)
+        record_bytes = processes[pid].held.high_bytes
+        if record_bytes <= self._record_bytes:
+            return 0, 0
+        self._record_bytes = record_bytes
+        known = [processes[pid].held, self._before.get(pid, processes[pid]).held]
+        return record_bytes, record_bytes - max(h.shared_bytes + h.file_bytes for h in known)

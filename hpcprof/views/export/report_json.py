@@ -50,6 +50,9 @@ def _column(name: str, values: pd.Series) -> list[Any]:
     if values.dtype.kind != "f":
         return [plain_data(value) for value in values.tolist()]
     # These are whole numbers, which a table holds as floats so that they can be NaN.
-    is_whole = name.endswith("_bytes") or name in ("exit_status", "n_cpus", "host_cpus", "received")
+    is_whole = name.endswith(("_bytes", "_cpus", "_per_core")) or name in (
+        "exit_status",
+        "received",
+    )
     kind = int if is_whole else float
     return [kind(value) if math.isfinite(value) else None for value in values.tolist()]

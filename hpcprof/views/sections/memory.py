@@ -1,4 +1,4 @@
-"""The ranks' peak memory, beside the declared estimate and the node's limit."""
+"""The peak memory of ranks and of nodes, beside the declared estimate and the limit."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.tables.memory import against_limit
 from hpcprof.views.charts.binning import grid
 from hpcprof.views.charts.parts import (
     ESTIMATE,
@@ -20,22 +21,35 @@ from hpcprof.views.charts.parts import (
     time_unit,
 )
 from hpcprof.views.figures import number, percent, rows_of, size
-from hpcprof.views.model import PAGE, Detail, Fact, Plot, Section, View
+from hpcprof.views.model import FULL, PAGE, Column, Detail, Fact, Plot, Section, Table, View
 from hpcprof.views.sections import section
 
 _Level = tuple[str, float, str]  # a name, its bytes, and a colour
+_NOTABLE_BYTES = 16 << 20
+_COLUMNS = (
+    Column("host", "host"),
+    Column("from", "source"),
+    Column("peak", "peak_bytes", size),
+    Column("shared", "shared_bytes", size),
+    Column("mapped files", "file_bytes", size),
+    Column("limit", "limit_bytes", size),
+)
 
 
-@section(90, ("memory",))
+@section(90, ("memory", "node_memory"))
 def memory(run: RunAnalysis, detail: Detail) -> Section:
+    nodes = run.node_memory.sort_values("peak_bytes", ascending=False, kind="stable")
+    has_table = detail >= FULL and len(nodes) > 1
+    tables = [Table("node_memory", nodes, _COLUMNS, "node", 8)] if has_table else []
     plots = _over_time(run) if detail is PAGE else []
-    return Section("Memory", [*_facts(run.memory), *plots], "per rank")
+    return Section("Memory", [*_facts(run.memory), *_node_facts(run), *tables, *plots], "per rank")
 
 
 def _facts(frame: pd.DataFrame) -> Iterator[Fact]:
     if frame[["peak_bytes", "estimate_bytes"]].isna().all(axis=None):
         return
-    yield Fact("Peak", _spread(frame, "peak_bytes"))
+    words, private = _spread(frame, "peak_bytes"), frame["private_peak_bytes"].max()
+    yield Fact("Peak", words + ("" if pd.isna(private) else f"; private up to {size(private)}"))
     declared = frame.dropna(subset="estimate_bytes")
     if len(declared):
         bound = "at least " if declared["is_lower_bound"].any() else ""
@@ -43,11 +57,27 @@ def _facts(frame: pd.DataFrame) -> Iterator[Fact]:
         ratio = (declared["peak_bytes"] / declared["estimate_bytes"].where(lambda b: b > 0)).max()
         words += "" if pd.isna(ratio) else f"; the peak is {number(round(ratio, 2))}x that"
         yield Fact("Estimate", words)
-    used = (frame["node_peak_bytes"] / frame["limit_bytes"].where(lambda b: b > 0)).dropna()
+
+
+def _node_facts(run: RunAnalysis) -> Iterator[Fact]:
+    frame, nodes = run.memory, run.node_memory
+    shares = nodes.assign(share=nodes["peak_bytes"] / nodes["limit_bytes"])
+    for node in rows_of(shares.sort_values(["share", "peak_bytes"], ascending=False), 1):
+        words = f"{size(node.peak_bytes)} on {node.host} cannot be reclaimed"
+        if node.shared_bytes >= _NOTABLE_BYTES:
+            words += f", {size(node.shared_bytes)} of it shared"
+        if node.file_bytes >= _NOTABLE_BYTES:
+            words += f"; {size(node.file_bytes)} of mapped files can"
+        yield Fact("Node", words)
+    counted = against_limit(run.records)
+    used = (counted / frame["limit_bytes"].where(lambda b: b > 0)).dropna()
     if len(used):
-        (node,) = rows_of(frame.loc[[used.idxmax()]])
-        words = f"{size(node.limit_bytes)} a node ({node.limit_source}); the peaks on {node.host}"
-        yield Fact("Limit", f"{words} make {percent(used.max())}")
+        (node,) = rows_of(frame.assign(counted=counted).loc[[used.idxmax()]])
+        words, share = f"{size(node.limit_bytes)} a node ({node.limit_source})", percent(used.max())
+        if nodes.empty or node.counted > node.node_peak_bytes:
+            yield Fact("Limit", f"{words}; the RSS on {node.host} adds up to {share}")
+        else:
+            yield Fact("Limit", f"{words}; {node.host} reached {share}")
 
 
 def _spread(frame: pd.DataFrame, column: str) -> str:
@@ -61,14 +91,28 @@ def _spread(frame: pd.DataFrame, column: str) -> str:
 
 def _over_time(run: RunAnalysis) -> list[Plot]:
     cells = grid(run.resources, run.ranks, run.n_ranks)
-    if not cells or not np.isfinite(peaks := cells.peaks("rss_bytes")).any():
+    if not cells or not np.isfinite(cells.peaks("rss_bytes")).any():
         return []
     frame, ends_sec = run.memory.set_index("rank"), cells.edges_sec[1:]
-    by_rank = pd.DataFrame(peaks[frame.index], frame.index)
-    # Ranks that were killed together had their last ticks apart. That is no drop in memory.
     cut_short = run.ranks["rank"][~run.ranks["ended"]]
-    by_rank.loc[cut_short] = by_rank.loc[cut_short].ffill(axis=1, limit=1)
-    plots = _of_ranks(frame, by_rank, ends_sec), _of_nodes(frame, by_rank, ends_sec)
+
+    def by_rank(column: str) -> pd.DataFrame:
+        sizes = pd.DataFrame(cells.peaks(column)[frame.index], frame.index)
+        # Ranks that were killed together had their last ticks apart. That is no drop in memory.
+        sizes.loc[cut_short] = sizes.loc[cut_short].ffill(axis=1, limit=1)
+        return sizes
+
+    def by_node(column: str) -> pd.DataFrame:
+        return by_rank(column).groupby(frame["host"]).sum(min_count=1).dropna(how="all")
+
+    if run.node_memory.empty:
+        name, held = "RSS of its ranks, summed", by_node("rss_bytes")
+    else:
+        # While ranks come and go, their parts of the shared memory can add up to too much.
+        most = run.node_memory.set_index("host")["shared_bytes"]
+        shared = by_node("shared_bytes").clip(upper=most, axis=0)
+        name, held = "its ranks, private and shared", by_node("private_bytes") + shared
+    plots = _of_ranks(frame, by_rank("rss_bytes"), ends_sec), _of_nodes(frame, name, held, ends_sec)
     return [plot for plot in plots if plot]
 
 
@@ -81,15 +125,16 @@ def _of_ranks(frame: pd.DataFrame, by_rank: pd.DataFrame, ends_sec: Array) -> Pl
     return Plot("memory-ranks", "A rank", [_view(ends_sec, curves, level)])
 
 
-def _of_nodes(frame: pd.DataFrame, by_rank: pd.DataFrame, ends_sec: Array) -> Plot | None:
+def _of_nodes(
+    frame: pd.DataFrame, name: str, by_node: pd.DataFrame, ends_sec: Array
+) -> Plot | None:
     limits = frame["limit_bytes"].where(frame["limit_bytes"] > 0).groupby(frame["host"]).min()
-    if limits.isna().all() and len(frame) == len(limits):
+    if by_node.empty or (limits.isna().all() and len(frame) == len(limits)):
         return None  # it would repeat the ranks' plot
-    by_node = by_rank.groupby(frame["host"]).sum(min_count=1).dropna(how="all")
     fullness = frame.groupby("host")["node_peak_bytes"].max() / limits  # as the text has it
     fullness = fullness[by_node.index].dropna()
     host = str((fullness if len(fullness) else by_node.max(axis=1)).idxmax())
-    curves = {"its ranks, summed": by_node.T[host]}
+    curves = {name: by_node.T[host]}
     if len(by_node) > 1:
         curves = {plain(host): by_node.T[host], "mean of the nodes": by_node.mean()}
     title = "The fullest node" if len(by_node) > 1 else "The node"

@@ -50,7 +50,7 @@ def absent(run: RunAnalysis) -> Iterator[Fact]:
 
 
 def fullest_node(run: RunAnalysis) -> Any:
-    """`held` is the memory that it holds now, or after the run the sum of its ranks' peaks."""
+    """`held` is the memory that it holds now, or after the run its peak."""
     held = run.memory["node_rss_bytes" if run.is_live else "node_peak_bytes"]
     share = held / run.memory["limit_bytes"].where(lambda limit: limit > 0)
     nodes = run.memory.assign(held=held, share=share).dropna(subset="held")

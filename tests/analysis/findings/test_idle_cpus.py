@@ -30,3 +30,17 @@ def test_cores_that_are_used_late_or_come_with_a_gpu_are_not_idle(simulate):
 
     assert not simulate({"cpu": lambda t: 4 if t > 0.7 else 1}, job=FOUR_EACH).findings
     assert not simulate({}, job=FOUR_EACH, more=busy_device).findings
+
+
+def test_time_in_the_queue_is_not_use(simulate):
+    (found,) = simulate({"cpu": 0.8, "queued": 2.5}, job=FOUR_EACH).findings
+    assert "used at most 0.8 of the 4 cores" in found.message
+    crowded_out = {"cpu": 1, "queued": 3, "status": {"busy_threads": 4}}
+    assert not simulate(crowded_out, job=FOUR_EACH).findings
+
+
+def test_the_second_thread_of_a_core_is_not_an_idle_core(simulate):
+    cpus = {"cpus": {"allowed": "0-3", "host": 64, "per_core": 2}}
+    assert not simulate(
+        {"cpu": 2, "status": {"busy_threads": 2}}, job=FOUR_EACH, facts=cpus
+    ).findings

@@ -1,5 +1,6 @@
 """The recorder's own reading of /proc, held against psutil's and against known sizes."""
 
+import os
 import subprocess
 
 import psutil
@@ -7,6 +8,7 @@ import pytest
 
 from hpcprof.record.recorder import tree_memory
 from hpcprof.record.recorder.process_tree import ProcessTree
+from hpcprof.system import proc
 from tests.support.jobs import PYTHON
 
 PROGRAM = """
@@ -54,7 +56,7 @@ def test_a_sample_agrees_with_psutil_whatever_the_process_is_called():
     assert times.children_user > 0
     assert usage.cpu_sec == pytest.approx(sum(times[:4]), abs=0.021)
     assert usage.system_sec == pytest.approx(times.system + times.children_system, abs=0.011)
-    assert usage.rss_bytes == pytest.approx(rss, abs=1 << 20)
+    assert usage.memory.rss_bytes == pytest.approx(rss, abs=1 << 20)
     assert usage.read_bytes == io.read_chars
     assert usage.write_bytes == pytest.approx(io.write_chars, abs=1)
     assert usage.write_bytes >= 20 << 20
@@ -66,8 +68,17 @@ def test_workers_forked_between_two_walks_count_with_their_own_pages(monkeypatch
     with subprocess.Popen([PYTHON, "-c", EPOCHS], **pipes) as child:
         tree, sizes_mib = ProcessTree(child.pid), []
         while child.stdout.readline():
-            sizes_mib.append(tree.sample(tree.pids(leave_out=0)).rss_bytes / 2**20)
+            sizes_mib.append(tree.sample(tree.pids(leave_out=0)).memory.rss_bytes / 2**20)
             child.stdin.write(b"\n")
     python_mib = sizes_mib[0] - 100
     assert 0 < python_mib < 25
     assert [size - python_mib for size in sizes_mib] == pytest.approx([100, 220, 160], abs=12)
+
+
+@pytest.mark.parametrize(("state", "is_io"), [("D", True), ("I", True), ("R", False)])
+def test_the_states_in_which_a_process_waits_for_a_file(monkeypatch, state, is_io):
+    stat = proc.stat("self")._replace(state=state)
+    monkeypatch.setattr(proc, "stat", lambda pid, read: stat)
+    tree = ProcessTree(os.getpid())
+    tree.glance()
+    assert (tree.io_sec > 0) == is_io

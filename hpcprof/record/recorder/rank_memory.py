@@ -1,0 +1,90 @@
+"""A rank's part of its node's memory. A reader adds the parts up, so ranks need not talk."""
+
+import contextlib
+
+from hpcprof.record.recorder.memory_files import MemoryFiles
+from hpcprof.record.recorder.tree_memory import NOTABLE_BYTES, Mapped, Memory
+from hpcprof.store.schema import RankMemory
+from hpcprof.system import pages, proc
+
+_SAME_SIZE = 0.02
+
+
+def at_peak(kept: Mapped, now: Mapped) -> Mapped:
+    """Of the samples in which the rank held the most, the one in which others shared the most.
+
+    A rank that fills a window has it to itself until the others read it, and the last rank to end
+    does again. Adding up each rank's highest part would count those pages several times.
+    """
+    if now.summed_bytes > (1 + _SAME_SIZE) * kept.summed_bytes:
+        return now
+    if now.is_walked and now.summed_bytes >= (1 - _SAME_SIZE) * kept.summed_bytes:
+        share_bytes = min(now.share_bytes, kept.share_bytes) if kept.is_walked else now.share_bytes
+        return kept._replace(share_bytes=share_bytes, is_walked=True)
+    return kept
+
+
+def _with_maps(row: RankMemory, pids: list[int], folders: tuple[bytes, ...]) -> RankMemory:
+    maps = {key: one for pid in pids for key, one in pages.shared_maps(pid, folders).items()}
+    most_bytes = max((one.size_bytes for one in maps.values()), default=0)
+    largest = {key: one.size_bytes for key, one in maps.items() if 2 * one.size_bytes > most_bytes}
+    return row._replace(
+        named_bytes=sum(one.size_bytes for one in maps.values() if one.is_named),
+        window_key=hash(frozenset(largest)) % 2**52,  # readers hold it in a float
+        window_bytes=sum(largest.values()),
+    )
+
+
+class RankMemoryRow:
+    def __init__(self, start_unix_sec: float) -> None:
+        self.row = RankMemory()
+        self._written = MemoryFiles(start_unix_sec)
+        self._shared = self._files = Mapped()
+        self._not_private = [0, 0]  # in the largest process, at the last two samples
+
+    def take(self, memory: Memory, pids: list[int], unstored_bytes: int, own_bytes: int) -> None:
+        row, before = self.row, self._shared
+        self._shared = at_peak(self._shared, memory.shared)
+        self._files = at_peak(self._files, memory.files)
+        not_private = memory.shared.largest_bytes + memory.files.largest_bytes
+        self._not_private = [self._not_private[1], not_private]
+        if self._shared.summed_bytes > max(before.summed_bytes, NOTABLE_BYTES):
+            with contextlib.suppress(*proc.GONE):
+                row = _with_maps(row, pids, self._written.folders)
+        seen_bytes = max(row.private_seen_bytes, memory.private_bytes)
+        self.row = row._replace(
+            private_bytes=memory.private_bytes,
+            private_seen_bytes=seen_bytes,
+            private_peak_bytes=max(row.private_peak_bytes, seen_bytes, memory.private_record_bytes),
+            summed_peak_bytes=max(row.summed_peak_bytes, memory.summed_bytes, memory.record_bytes),
+            shared_bytes=memory.shared.share_bytes,
+            shared_peak_bytes=self._shared.share_bytes,
+            shared_largest_bytes=self._shared.largest_bytes,
+            file_peak_bytes=self._files.share_bytes,
+            file_largest_bytes=self._files.largest_bytes,
+            own_bytes=own_bytes,
+        )
+        self._take_written(unstored_bytes, is_last=False)
+
+    def take_end(self, peak_bytes: int, unstored_bytes: int) -> int:
+        """Take the program's last totals. Give its private peak if that is a new one, or -1."""
+        self._take_written(unstored_bytes, is_last=True)
+        if peak_bytes <= self.row.summed_peak_bytes:
+            return -1
+        # A program that was reading through a mapped file has gone on with that.
+        before, last = self._not_private
+        private_bytes = peak_bytes - last - (2 * max(last - before, 0) if before else 0)
+        self.row = self.row._replace(
+            private_peak_bytes=max(self.row.private_peak_bytes, private_bytes),
+            summed_peak_bytes=peak_bytes,
+        )
+        return private_bytes
+
+    def _take_written(self, unstored_bytes: int, is_last: bool) -> None:
+        files, row = self._written, self.row
+        files.update(unstored_bytes, is_last)
+        self.row = row._replace(
+            written_bytes=files.written_bytes,
+            written_peak_bytes=max(row.written_peak_bytes, files.written_bytes),
+            found_peak_bytes=max(row.found_peak_bytes, files.found_bytes),
+        )

@@ -1,0 +1,92 @@
+"""The parts from which a node's memory is added up where there is no cgroup."""
+
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from hpcprof.record.recorder import memory_files
+from hpcprof.record.recorder.memory_files import MemoryFiles
+from hpcprof.record.recorder.rank_memory import RankMemoryRow, at_peak
+from hpcprof.record.recorder.tree_memory import Mapped, Memory
+from hpcprof.system import pages
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def folder(monkeypatch):
+    """In /dev/shm, and the only place that is looked at: other tests write there too."""
+    path = tempfile.mkdtemp(dir="/dev/shm")
+    monkeypatch.setattr(memory_files, "_memory_folders", lambda: (os.fsencode(path) + b"/",))
+    monkeypatch.setattr(memory_files, "_SCAN_DUTY", 0)
+    used = lambda _: sum(f.stat().st_size for f in Path(path).rglob("*"))  # noqa: E731
+    monkeypatch.setattr(MemoryFiles, "_used", used)
+    yield Path(path)
+    shutil.rmtree(path)
+
+
+def test_a_file_in_memory_counts_from_its_writing_to_its_removal(folder):
+    files = MemoryFiles(time.time())
+    (folder / "below").mkdir()
+    (folder / "below" / "copy").write_bytes(b"x" * (8 * MIB))
+    files.update(8 * MIB, False)
+    assert files.written_bytes == 8 * MIB
+    (folder / "below" / "copy").write_bytes(b"y" * (8 * MIB))
+    files.update(16 * MIB, False)
+    assert files.written_bytes == 8 * MIB
+    (folder / "below" / "copy").unlink()
+    files.update(16 * MIB, False)
+    assert files.written_bytes == 0
+
+
+def test_what_others_write_there_is_not_the_ranks(folder):
+    files = MemoryFiles(time.time())
+    (folder / "theirs").write_bytes(b"x" * (8 * MIB))
+    files.update(0, False)
+    assert files.written_bytes == 0
+    (folder / "ours").write_bytes(b"x" * (2 * MIB))
+    files.update(2 * MIB, False)
+    assert files.written_bytes == 2 * MIB
+
+
+def test_writing_to_a_socket_claims_no_older_file(folder):
+    files = MemoryFiles(time.time() + 1)
+    (folder / "theirs").write_bytes(b"x" * (8 * MIB))
+    files.update(100 * MIB, False)
+    assert files.written_bytes == 0
+
+
+def test_too_many_files_to_list_count_by_the_space_that_they_took(folder, monkeypatch):
+    monkeypatch.setattr(memory_files, "_MOST_ENTRIES", 2)
+    files = MemoryFiles(time.time())
+    for i in range(4):
+        (folder / str(i)).write_bytes(b"x" * MIB)
+    files.update(9 * MIB, False)
+    assert files.written_bytes == 4 * MIB
+
+
+def test_the_first_and_the_last_rank_to_hold_a_window_get_only_their_part():
+    kept = Mapped()
+    for share in (300, 150, 75, 300):
+        kept = at_peak(kept, Mapped(300, 300, share, is_walked=True))
+    assert at_peak(kept, Mapped(10, 10, 1, is_walked=True)).share_bytes == 75
+
+
+@pytest.mark.parametrize(("files_mib", "private_mib"), [((100, 200), 20), ((200, 200), 100)])
+def test_a_rise_after_the_last_tick_is_private_unless_a_file_was_being_read(files_mib, private_mib):
+    memory = RankMemoryRow(time.time())
+    for size in (mib * MIB for mib in files_mib):
+        held = Memory(20 * MIB, files=Mapped(size, size, size), summed_bytes=size + 20 * MIB)
+        memory.take(held, [], 0, 0)
+    memory.take_end(300 * MIB, 0)
+    assert memory.row.private_peak_bytes == private_mib * MIB
+
+
+def test_a_kernel_that_does_not_split_the_pss():
+    rollup = b"00-ff ---p 0 00:00 0 [rollup]\nRss: 500 kB\nPss: 200 kB\nAnonymous: 100 kB\n"
+    held = pages.Pages(100 << 10, 300 << 10, 100 << 10, 0, 0)
+    assert pages.shares(1, held, lambda name: rollup) == (0, 75 << 10, 25 << 10)
