@@ -18,6 +18,8 @@ SANITIZED := tests/native tests/measure/runtime tests/measure/api/test_monitor.p
 	tests/record/collectors/native/test_one_tree.py
 # A sanitized sampler costs more, so it takes fewer samples than these two tests count on.
 NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
+# These run dd, whose own call of aligned_alloc AddressSanitizer refuses.
+RUN_DD := test_beside_another_library or test_a_rank_that_hangs_is_shown_with_its_file
 
 .PHONY: demo test sanitize lint bench soak clean
 
@@ -32,7 +34,7 @@ test: $(VENV)/.has-mpich $(VENV)/.has-test
 	pytest -n $(WORKERS) --dist loadfile -m "$(MARKS)" $(PYTEST_ARGS)
 
 sanitize: $(VENV)/.has-mpich $(VENV)/.has-test
-	tests/sanitize.sh $(VENV) -n 2 -m "not slow" -k "not ($(NEED_MANY_SAMPLES))" \
+	tests/sanitize.sh $(VENV) -n 2 -m "not slow" -k "not ($(NEED_MANY_SAMPLES) or $(RUN_DD))" \
 		$(SANITIZED) $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-lint

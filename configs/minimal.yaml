@@ -7,4 +7,5 @@ collectors:
   mpi: false
   files: false
   stacks: false
+  native: false
   gpu: false

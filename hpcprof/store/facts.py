@@ -47,6 +47,10 @@ class JobFact(NamedTuple):
     slurm: dict[str, Any] | None = None
 
 
+# Launchers that start all of a node's ranks from one task of Slurm's, and need no MPI.
+TORCH_LAUNCHERS = ("torchrun", "deepspeed")
+
+
 class RecorderProcess(NamedTuple):
     """A pid means something only on one boot and in one namespace, and may be reused."""
 

@@ -14,7 +14,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-from hpcprof.store.facts import NCCL
+from hpcprof.store.facts import NCCL, TORCH_LAUNCHERS
 from hpcprof.text import format_seconds
 
 _LOADING = re.compile(
@@ -25,7 +25,7 @@ _DATA_LOADER = "_BaseDataLoaderIter.__next__"
 
 
 def slow_loading(run: RunState, steady: Steady) -> Finding | None:
-    is_distributed = run.records.fact(NCCL) or run.info["launcher"] == "torchrun"
+    is_distributed = run.records.fact(NCCL) or run.info["launcher"] in TORCH_LAUNCHERS
     if not is_distributed or len(run.ranks) < 2:
         return None
     limits = run.thresholds

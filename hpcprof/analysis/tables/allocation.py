@@ -33,7 +33,7 @@ def _node(job: facts.JobFact, n_ranks: int) -> tuple[int, int, float, float]:
         return int(text) if text.isdecimal() and int(text) else np.nan
 
     per_task, gpus = (job.slurm or {}).get("cpus_per_task"), number("GPUS_ON_NODE")
-    if job.launcher in ("none", "torchrun"):
+    if job.launcher in ("none", *facts.TORCH_LAUNCHERS):
         layout = re.findall(r"(?:^|,)([1-9]\d*)", environment.get("SLURM_TASKS_PER_NODE", ""))
         tasks = min(map(int, layout), default=1)
     else:

@@ -19,7 +19,9 @@ class NodeMemoryCollector(Collector):
         super().__init__(rank, sheet)
         place = sheet.known(facts.PROCESS) or facts.RecorderProcess()
         self._is_first, self._n_local = not place.local_rank, place.local_size
-        self._is_torchrun = (sheet.known(facts.JOB) or facts.JobFact()).launcher == "torchrun"
+        self._is_torchrun = (
+            sheet.known(facts.JOB) or facts.JobFact()
+        ).launcher in facts.TORCH_LAUNCHERS
         self._row = NodeMemory()
         self._cgroup = cgroups.of_slurm_job(root) if self._is_first else None
         self._is_slurms = self._cgroup is not None

@@ -13,7 +13,6 @@ from hpcprof.record.job.description import Job
 from hpcprof.record.notices import Warnings, say
 from hpcprof.record.outcome import Outcome, from_exit_code
 from hpcprof.record.recorder import mismatch, ticks
-from hpcprof.record.recorder.collecting import Collectors
 from hpcprof.record.recorder.delivery import Delivery
 from hpcprof.record.recorder.inbox import Inbox
 from hpcprof.store import facts, rundir
@@ -66,6 +65,7 @@ class Recorder:
     def run(self, tree: "ProcessTree", not_the_programs: int) -> None:
         """Record until `note_end`, or until a Session says that it is over."""
         # Loaded only now, beside the program and not ahead of it.
+        from hpcprof.record.recorder.collecting import Collectors
         from hpcprof.record.recorder.status import StatusRows
 
         launch, config = self.job.launch, self.job.config

@@ -9,7 +9,7 @@ from hpcprof.store.sheet import Sheet
 
 _SRUN_PLUGINS = {"mpich": "pmi2", "openmpi": "pmix"}
 _OWN_LAUNCHERS = {"mpich": "MPICH's own mpiexec", "openmpi": "Open MPI's own mpirun"}
-_WITHOUT_MPI = ("torchrun", "deepspeed", "torch")  # a library may still start MPI in each rank
+_WITHOUT_MPI = (*facts.TORCH_LAUNCHERS, "torch")  # a library may still start MPI in each rank
 
 
 def check(sheet: Sheet, job: Job, is_session: bool) -> None:
