@@ -93,4 +93,4 @@ def test_a_rank_that_hangs_is_shown_with_its_file_live_and_after_a_kill(tmp_path
         job.wait()
     assert place()
     main(["report", str(out), "--all"])
-    assert f"in {call} of {path}" in " ".join(capsys.readouterr().out.split())
+    assert f"in{call}of{path}" in "".join(capsys.readouterr().out.split())  # long paths wrap

@@ -7,7 +7,7 @@ import pytest
 import hpcprof
 from hpcprof.commands import main
 from hpcprof.store import facts, sheet
-from hpcprof.store.schema import Phase, ScalarTotal
+from hpcprof.store.schema import Phase, ScalarTotal, Stack
 from hpcprof.text import FOLDED
 from tests.support.simulated import SimulatedRun
 
@@ -44,6 +44,18 @@ def test_damaged_batches_are_counted_also_after_recovering(tmp_path, capsys):
 def test_there_is_no_warning_where_nothing_is_lost(tmp_path, damaged, last):
     run = training(tmp_path / "run", damaged, last)
     assert hpcprof.load(run.directory).info["warnings"] == []
+
+
+def test_time_in_stacks_that_had_no_room_is_named(tmp_path):
+    run = SimulatedRun(tmp_path / "run", 2)
+    for one in run.sheets:
+        run.status(one.rank, 10.0)
+        top = one.put(0, Stack(-1, "main", "job.py", 1, 10.0 - 2 * one.rank, 0.0))
+        one.put(1, Stack(top, FOLDED, "", 0, 2.0 * one.rank, 0.0))
+    run.cut()
+    ((ranks, sentence),) = hpcprof.load(run.directory).limits.values.tolist()
+    assert ranks == (1,)
+    assert "Python stacks are kept whole; rarer ones, with 10% of the sampled time" in sentence
 
 
 def test_the_cause_of_death_fits_whatever_came_before(tmp_path, capsys, monkeypatch):

@@ -266,6 +266,7 @@ def found_layouts(result):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.slow
 def test_torchscript(scan, is_frozen):
     torch = pytest.importorskip("torch")
     model = torch.nn.Linear(64, 48).double().eval()
@@ -278,6 +279,7 @@ def test_torchscript(scan, is_frozen):
 
 
 @pytest.mark.filterwarnings("ignore:TypedStorage")
+@pytest.mark.slow
 def test_torch_package(scan):
     package, file = pytest.importorskip("torch.package"), io.BytesIO()
     weights = pytest.importorskip("torch").ones(30, 40)
@@ -287,6 +289,7 @@ def test_torch_package(scan):
     assert found_layouts(scan(file.getvalue())) == layouts_of([weights])
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_torch_export(scan):
     torch = pytest.importorskip("torch")

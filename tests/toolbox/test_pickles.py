@@ -222,6 +222,7 @@ def test_loading_an_object_in_a_child():
     assert result.load_sec > 0
 
 
+@pytest.mark.slow
 def test_a_scikit_learn_model(scan, tmp_path):
     joblib = pytest.importorskip("joblib")
     ensemble = pytest.importorskip("sklearn.ensemble")
@@ -275,6 +276,7 @@ def check_state_dict(result, state_dict):
 
 @pytest.mark.parametrize("wrap", [bytes, gzip.compress])
 @pytest.mark.parametrize("is_zip", [True, False])
+@pytest.mark.slow
 def test_a_saved_state_dict(scan, state_dict, is_zip, wrap):
     tied = state_dict | {"tied": state_dict["0.weight"][:2]}
     data = torch_saved(tied, is_zip)
@@ -291,6 +293,7 @@ def test_a_saved_state_dict(scan, state_dict, is_zip, wrap):
 
 
 @pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.slow
 def test_a_state_dict_in_a_plain_pickle(scan, state_dict, protocol):
     result = scan(pickle.dumps(state_dict, protocol))
     assert result.buffer_bytes == sum(tensor.nbytes for tensor in state_dict.values())
@@ -298,6 +301,7 @@ def test_a_state_dict_in_a_plain_pickle(scan, state_dict, protocol):
 
 
 @pytest.mark.parametrize(("is_zip", "wrap"), [(True, bytes), (False, gzip.compress)])
+@pytest.mark.slow
 def test_loading_a_state_dict(scan, state_dict, is_zip, wrap):
     result = scan(wrap(torch_saved(state_dict, is_zip)), load=True, float32=True)
     check_state_dict(result, state_dict)

@@ -15,16 +15,16 @@ from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import ENDED, LOST, RUNNING
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.symbols import is_system, is_unnamed, short_name
+from hpcprof.analysis.tables.mpi import POLLS
 from hpcprof.analysis.tables.native import latest_stacks
 from hpcprof.text import format_seconds
 
 _LAG_SEC = 3.0  # beyond a tick, behind the rank that reported last
 _IDLE_CORES = 0.03
 _IDLE_BYTES_PER_SEC = 64 << 10
-_POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test")
 # Calls that wait for a rank or for requests. The others need all of a group to join in.
 _NOT_COLLECTIVE = (
-    *_POLLS,
+    *POLLS,
     *("MPI_Send", "MPI_Ssend", "MPI_Rsend", "MPI_Bsend", "MPI_Recv", "MPI_Mrecv"),
     *("MPI_Probe", "MPI_Mprobe", "MPI_Wait"),
 )
@@ -112,7 +112,7 @@ def _blocked(
             if rank in has_free_thread and quiet_sec.get(rank, 0.0) < least_sec:
                 continue  # another thread's calls still return
             # A listening thread, or polls between pieces of work, leave the rank free to compute.
-            polls_and_works = row.call.startswith(_POLLS) and not row.wait > 0.5
+            polls_and_works = row.call.startswith(POLLS) and not row.wait > 0.5
             if (rank in first_is_free or polls_and_works) and not row.is_idle:
                 continue
             if row.call.startswith("MPI_File") and row.io_bytes > _IDLE_BYTES_PER_SEC:
