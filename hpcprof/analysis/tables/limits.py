@@ -8,7 +8,7 @@ from hpcprof.analysis.records import Array, Records, reader
 from hpcprof.store import facts
 from hpcprof.text import FOLDED
 
-_NOTABLE_SHARE = 0.02  # nearly every sampled run has a few rare stacks
+_NOTABLE_SHARE = 0.1  # nearly every sampled run has a few rare stacks
 
 
 @reader

@@ -71,9 +71,13 @@ def takes_timer_signal(program: Program, settings: protocol.Settings) -> bool:
 
 
 def environment(
-    program: Program, address: str, settings: protocol.Settings, file_ledger: str = ""
+    given: dict[str, str],
+    program: Program,
+    address: str,
+    settings: protocol.Settings,
+    file_ledger: str = "",
 ) -> dict[str, str]:
-    env = _launch_environment()
+    env = dict(given)
     env[protocol.ADDRESS_VARIABLE] = address
     parent = os.getpid() if program.own_python else None
     env[protocol.SETTINGS_VARIABLE] = json.dumps(
@@ -106,7 +110,7 @@ def _preload(env: dict[str, str], library: str) -> None:
             _prepend(env, "ASAN_OPTIONS", _ASAN_OPTION)
 
 
-def _launch_environment() -> dict[str, str]:
+def launch_environment() -> dict[str, str]:
     """As the launcher gave it: in the C locale, Python has added LC_CTYPE to its own."""
     env, given = dict(os.environ), proc.environment("self")
     env.pop("LC_CTYPE", None)

@@ -22,10 +22,12 @@ LAST_BATCH_SEC = 5.0
 
 def supervise(job: Job, program: programs.Program) -> NoReturn:
     signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
+    given = programs.launch_environment()  # first: the recorder may take the last descriptors
     recorder = _create_recorder(job, program)
     settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
     files, before_exec = file_probe.prepare(recorder, program)
-    env = programs.environment(program, recorder.inbox.address if recorder else "", settings, files)
+    address = recorder.inbox.address if recorder else ""
+    env = programs.environment(given, program, address, settings, files)
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask, before_exec)

@@ -93,7 +93,13 @@ class Names:
             listener.listen(4096)
             link.connect(self._address)  # first, as a server with no client ends
             code, root = _SERVE.format(f"{__package__}.server"), __file__.rsplit("/", 4)[0]
-            command = [sys.executable, "-I", "-S", "-c", code, root]
+            command = [
+                sys.executable,
+                "-IS" + "B" * sys.flags.dont_write_bytecode,
+                "-c",
+                code,
+                root,
+            ]
             spawn_helper(command, os.environ, listener.fileno())
         finally:
             listener.close()

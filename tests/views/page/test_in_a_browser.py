@@ -119,8 +119,8 @@ def test_findings_come_first_and_every_link_leads_to_its_section(browser, full):
     page = browser.open(full)
     assert page.texts("nav a") == [
         *("Findings", "Efficiency", "Timeline", "Call tree", "Flame graph", "Memory", "Rates"),
-        *("MPI", "Hot spots", "cProfile", "Regions, per entry", "Scalars", "Tasks", "GPUs"),
-        *("Ranks", "hpcprof's own cost", "Job"),
+        *("MPI", "Hot spots", "Native code", "cProfile", "Regions, per entry", "Scalars", "Tasks"),
+        *("GPUs", "Ranks", "hpcprof's own cost", "Job"),
     ]
     assert page.js("return [...document.links].every(a => document.querySelector(a.hash))")
     findings = hpcprof.load(full).findings
@@ -146,7 +146,7 @@ def test_the_plots_hold_the_runs_figures(browser, full):
     ranks, nodes = page.traces("memory-ranks"), page.traces("memory-nodes")
     assert set(ranks["largest rank"]["y"]) == {90}
     assert set(ranks["estimate 80.0 MiB"]["y"]) == {80}
-    assert nodes["its ranks, summed"]["y"] == pytest.approx([360 / 1024] * 3, rel=1e-4)
+    assert nodes["RSS of its ranks, summed"]["y"] == pytest.approx([360 / 1024] * 3, rel=1e-4)
     assert set(nodes["limit 64.0 GiB"]["y"]) == {64}
     assert page.traces("phase-0")["mean"]["y"] == [125, 1000]
     assert page.traces("key-0")["mean"]["y"] == [0.75, 0.25]
@@ -292,9 +292,10 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     run_job(command, launcher="mpirun", ranks=2, check=True)
     page, run = browser.open(tmp_path / "melt"), hpcprof.load(tmp_path / "melt")
 
-    assert page.texts("nav a") == [
-        *("Findings", "Efficiency", "Timeline", "Memory", "MPI", "Ranks"),
-        *("hpcprof's own cost", "Job"),
+    by_chance = {"MPI callers", "Limits that were hit"}  # these depend on where samples fell
+    assert [title for title in page.texts("nav a") if title not in by_chance] == [
+        *("Findings", "Efficiency", "Timeline", "Flame graph", "Memory", "MPI", "Files"),
+        *("Native code", "Threads", "Ranks", "hpcprof's own cost", "Job"),
     ]
     counts = run.mpi.groupby("call")["counts"].sum()
     calls = zip(page.column("mpi-calls", "call"), page.column("mpi-calls", "calls"), strict=True)
