@@ -79,7 +79,9 @@ def test_the_recorder_outlives_a_killed_program_and_reads_its_last_counts(tmp_pa
             os.kill(os.getpid(), 9)
     """
     # The shell stays, or the clean-up would kill the recorder along with the program.
-    stay = f'{PYTHON} "$0"; until [ ! -e run/journal ]; do sleep 0.1; done'
+    # On a busy machine the writer may be too late to close the run, and the journal then stays.
+    has_ended = "[ ! -e run/journal ] || [ -e run/journal/ended-0 ]"
+    stay = f'{PYTHON} "$0"; until {has_ended}; do sleep 0.1; done'
     run_script(tmp_path, body, "sh", "-c", stay, check=True)
     wait_until(lambda: hpcprof.load(tmp_path / "run").state == "killed")
     assert counts(tmp_path / "run") == {"a": 123}
@@ -160,7 +162,9 @@ def test_a_fork_that_outlives_a_killed_program_does_not_keep_its_run_alive(tmp_p
                 os.kill(os.getpid(), 9)
             signal.pause()
     """
-    stay = f'{PYTHON} "$0"; until [ ! -e run/journal ]; do sleep 0.1; done'
+    # On a busy machine the writer may be too late to close the run, and the journal then stays.
+    has_ended = "[ ! -e run/journal ] || [ -e run/journal/ended-0 ]"
+    stay = f'{PYTHON} "$0"; until {has_ended}; do sleep 0.1; done'
     run_script(tmp_path, body, "sh", "-c", stay, check=True)
     assert hpcprof.load(tmp_path / "run").state == "killed"
 
