@@ -21,6 +21,7 @@ collectors:
   threads: true
   native: true
   timer_signal: false     # sample by a signal where the kernel refuses; see docs/sampling.md
+  pytorch: true           # steps, samples, loaders and collectives; see docs/pytorch.md
   gpu: true
   stderr: true            # its last lines, when a rank ends badly
   cprofile: false

@@ -8,4 +8,5 @@ collectors:
   files: false
   stacks: false
   native: false
+  pytorch: false
   gpu: false

@@ -6,6 +6,7 @@ import os
 import sys
 
 from hpcprof.isolation import StandardLibraryFirst
+from hpcprof.measure import frameworks
 from hpcprof.measure.runtime import crash, link
 from hpcprof.wire import protocol
 
@@ -108,3 +109,6 @@ def _start_cprofile() -> None:
         from hpcprof.measure.runtime import cprofile
 
     cprofile.start()
+
+
+link.on_join(frameworks.watch)

@@ -88,7 +88,7 @@ def environment(
         # Its sitecustomize takes this out again, before the script starts.
         env[protocol.BOOT_VARIABLE] = "1"
         _prepend(env, "PYTHONPATH", _without_separators(f"{_PACKAGE}/measure/boot"))
-    elif {"stacks", "cprofile"} & set(settings.collectors):
+    elif {"stacks", "cprofile", "pytorch"} & set(settings.collectors):
         env[protocol.PYTHON_PID_VARIABLE] = "0"
     if file_ledger:
         env[protocol.FILES_VARIABLE] = file_ledger
