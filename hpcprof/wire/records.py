@@ -49,3 +49,22 @@ class ProfiledFunction(NamedTuple):
     counts: int
     self_sec: float
     time_sec: float
+
+
+class InCollective(NamedTuple):
+    """The rank is, or was, in a collective that the MPI probe cannot see, such as one of gloo's.
+
+    Send it in the order of `start`, from the thread that drives the rank, for the time in which
+    that thread is blocked. A call that may stay open is sent twice: first with no `end`.
+    A collector adds it to `Tick.collectives` instead. The time joins the rank's `wait_sec`, and the
+    waiting in it joins `run.delays`, the efficiencies and the findings.
+    """
+
+    call: str  # "all_reduce"
+    group: str  # alike on all members, and on no other group
+    size: int  # how many members the group has
+    number: int  # counts the group's collectives, alike on all members
+    start: float  # a moment
+    end: float | None = None
+    site: str = ""  # "function (file:line)", if it is known
+    meets: bool = True  # no member leaves before all have entered; false for a broadcast

@@ -8,6 +8,7 @@ from hpcprof.store.schema import NAN
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import Ledger
+from hpcprof.wire.records import InCollective
 
 Handlers = Mapping[type, Callable[[Any], None]]
 
@@ -41,6 +42,8 @@ class Tick:
         self.python_thread_id = 0  # of the thread that the Python stack sampler follows
         self.region_wait_sec = NAN  # in `wait=True` regions but outside MPI
         self.pool_wait_sec = NAN  # sampled, where mpi4py.futures waits outside MPI
+        self.collectives: list[InCollective] = []  # new ones, for the collector of moments
+        self.collective_sec = NAN  # in all of those so far
         self.file_sec, self.file_bytes = NAN, -1
         self.gpu_busy_sec = NAN
         self.gpu_memory_bytes = -1
