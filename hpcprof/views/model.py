@@ -1,6 +1,11 @@
 """What a report is made of. Sections build these blocks, and every view draws them.
 
 Texts are plain, and each view escapes them. Only a text in a `View` needs `charts.parts.plain`.
+
+The page does these for any section:
+- A table with a column whose key is "rank" or "host" follows the rank picker, with all of its rows.
+- So does a heat map whose y axis has the title "rank". One that bins ranks needs `View.by_rank`.
+- Plots whose x axis has the title "elapsed time (UNIT)" zoom together.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,6 +30,8 @@ class Detail(IntEnum):
 
 GLANCE, BRIEF, FULL, PAGE = Detail
 Tone = Literal["", "note", "strong", "good", "pending", "warning", "bad"]
+# Titles of sections, or names of tables, plots and flame graphs. The page links to those it has.
+Evidence = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,26 @@ class Advice:
     at_stake: str
     message: str
     advice: str
+    evidence: Evidence = ()
+    ranks: Sequence[int] = ()  # the page offers to pick them
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # a category in `charts.legend.LOOKS` has the same colour and letter everywhere
+    share: float  # of the whole bar, from 0 to 1
+    amount: str = ""  # such as "3.20 s"
+    about: str = ""
+    evidence: Evidence = ()  # a click on the part leads to the first that the page has
+
+
+@dataclass(frozen=True)
+class Shares:
+    """One stacked bar with its key. On the page, neighbours stand side by side."""
+
+    parts: Sequence[Part]
+    label: str = ""
+    length: float = 1.0  # of the room, so that bars of different totals can share a scale
 
 
 @dataclass(frozen=True)
@@ -83,8 +110,11 @@ class Column:
     detail: Detail = GLANCE  # views with less room leave the column out
     marks: str = ""  # the frame's column of marks that follow the figures, such as "*"
     may_stand_alone: bool = False  # a first column that gets its own line, where it would be cut
+    words: str = ""  # the frame's column of ready texts, where `unit` cannot word a figure alone
 
     def texts(self, frame: pd.DataFrame, detail: Detail) -> list[str]:
+        if self.words:
+            return frame[self.words].tolist()
         unit = whole if self.unit is count and detail >= FULL else self.unit or str
         texts = [NOT_OBSERVED if pd.isna(v) else unit(v) for v in frame[self.key].tolist()]
         return list(map(str.__add__, texts, frame[self.marks])) if self.marks else texts
@@ -110,9 +140,19 @@ class Table:
     def observed(self, rows: pd.DataFrame, detail: Detail) -> tuple[list[Column], list[Text]]:
         """The columns to draw. Those with no figure in any of `rows` become a note."""
         columns = [column for column in self.columns if column.detail <= detail]
-        unseen = [c for c in columns if c.unit and rows[c.key].isna().all()]
+        unseen = [c for c in columns if c.unit and not c.words and rows[c.key].isna().all()]
         notes = [note(f"{', '.join(c.title for c in unseen)} {NOT_OBSERVED}")] if unseen else []
         return [column for column in columns if column not in unseen], notes
+
+
+@dataclass(frozen=True)
+class RankRows:
+    """Every rank's own row of a heat map that bins ranks. The page shows those that are picked."""
+
+    values: np.ndarray  # rank by column, as the first trace's z would be with no binning
+    unit: str = ""
+    names: Sequence[str] = ()  # if the values are codes from 0, what each stands for
+    is_peak: bool = False  # if columns must be merged to save room: their highest, not their mean
 
 
 @dataclass(frozen=True)
@@ -125,6 +165,7 @@ class View:
     note: str = ""
     # Labelled changes to the first trace, as a second row of buttons. The first is shown at once.
     variants: Sequence[tuple[str, dict[str, Any]]] = ()
+    by_rank: RankRows | None = None
 
 
 @dataclass(frozen=True)
@@ -165,7 +206,7 @@ class Section:
     about: str = ""  # beside the title
 
 
-Block = Text | Fact | Item | Code | Meter | Advice | Table | Plot | Flame | Section
+Block = Text | Fact | Item | Code | Meter | Shares | Advice | Table | Plot | Flame | Section
 
 
 def note(text: str) -> Text:

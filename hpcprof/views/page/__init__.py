@@ -14,9 +14,11 @@ from hpcprof.analysis.run import RunAnalysis
 from hpcprof.text import printable
 from hpcprof.version import __version__
 from hpcprof.views.aligned import shorten
+from hpcprof.views.charts.legend import looks
 from hpcprof.views.charts.parts import CONFIG
 from hpcprof.views.figures import number, percent, plural, rows_of, sentence, size
 from hpcprof.views.model import BRIEF, PAGE, Block, Flame, Plot
+from hpcprof.views.page.links import anchor, targets
 from hpcprof.views.page.tables import lay_out
 from hpcprof.views.sections import Source, build, job
 
@@ -25,7 +27,11 @@ def render(source: Source) -> str:
     # The heading sums the job up, so its section can come last.
     sections = sorted(build(source, PAGE), key=lambda section: section.title == "Job")
     blocks = [block for section in sections for block in section.blocks]
-    plots = {b.name: list(map(vars, b.views)) for b in blocks if isinstance(b, Plot)}
+    plots = {
+        b.name: [vars(v) | {"by_rank": None} for v in b.views]
+        for b in blocks
+        if isinstance(b, Plot)
+    }
     flames = {b.name: list(map(vars, b.frames)) for b in blocks if isinstance(b, Flame)}
     if isinstance(source, RunAnalysis):
         title, top = source.info["program"] or source.directory.resolve().name, _heading(source)
@@ -36,7 +42,9 @@ def render(source: Source) -> str:
         from plotly.offline import get_plotlyjs
 
         scripts += [get_plotlyjs(), _asset("plots.js")]
-    template = _environment().get_template("page.html.j2")
+    environment = _environment()
+    environment.globals["targets"] = targets(sections)
+    template = environment.get_template("page.html.j2")
     return template.render(
         title=title,
         heading=top,
@@ -84,7 +92,12 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"allow_nan": False, "separators": (",", ":")}
     environment.filters |= {"by_kind": _by_kind, "lay_out": lay_out}
-    environment.filters |= {"percent": percent, "sentence": sentence}
+    environment.filters |= {
+        "percent": percent,
+        "sentence": sentence,
+        "anchor": anchor,
+        "looks": looks,
+    }
     return environment
 
 

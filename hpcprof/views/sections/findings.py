@@ -7,12 +7,30 @@ from hpcprof.views.model import BRIEF, GLANCE, Advice, Detail, Section, Text, no
 from hpcprof.views.sections import EVERYWHERE, section
 
 MOST_FINDINGS = {GLANCE: 3, BRIEF: 5}
+# By kind of finding, where the page shows what it rests on.
+EVIDENCE = {
+    "launcher-mismatch": ("Job", "Ranks"),
+    "hang": ("Where the ranks are", "Where the ranks were", "Stacks", "Timeline"),
+    "memory-limit": ("Memory",),
+    "memory-growth": ("Memory", "Regions, per entry"),
+    "estimate-off": ("Memory",),
+    "small-files": ("Files", "Directories"),
+    "io-bound": ("Files", "Timeline"),
+    "straggler": ("Timeline", "Efficiency", "Call tree", "Flame graph"),
+    "imbalance": ("Efficiency", "Call tree", "Flame graph"),
+    "communication-bound": ("MPI", "MPI call sites", "MPI callers"),
+    "small-messages": ("sizes", "MPI call sites", "MPI callers"),
+    "slowdown": ("Rates", "Phases", "Timeline"),
+    "oversubscribed": ("Threads", "Ranks"),
+    "idle-cpus": ("Threads", "Timeline", "Ranks"),
+    "idle-gpu": ("GPUs", "Timeline"),
+}
 
 
 @section(10, ("findings", "verdict"), shown=EVERYWHERE)
 def findings(run: RunAnalysis, detail: Detail) -> Section | None:
     shown = run.findings[: MOST_FINDINGS.get(detail)]
-    advice = [Advice(i, f.kind, _at_stake(f), f.message, f.advice) for i, f in enumerate(shown, 1)]
+    advice = [_advice(run, i, finding) for i, finding in enumerate(shown, 1)]
     verdict = [Text(run.verdict, "note" if detail is GLANCE else "")] if run.verdict else []
     if detail is GLANCE:
         about = f"{len(run.findings)}; `hpcprof report` says what to change" if shown else ""
@@ -21,6 +39,12 @@ def findings(run: RunAnalysis, detail: Detail) -> Section | None:
     cut = [note(f"and, less costly: {rest}")] if rest else []
     about = "the most costly first" if len(shown) > 1 else ""
     return Section("Findings", [*advice, *cut, *verdict], about)
+
+
+def _advice(run: RunAnalysis, number: int, found: Finding) -> Advice:
+    some_ranks = found.ranks if len(found.ranks) < run.n_ranks else ()
+    words = found.kind, _at_stake(found), found.message, found.advice
+    return Advice(number, *words, EVIDENCE.get(found.kind, ()), some_ranks)
 
 
 def _at_stake(finding: Finding) -> str:

@@ -14,6 +14,7 @@ from hpcprof.views import model
 from hpcprof.views.aligned import WIDTH, align, column_widths, shorten
 from hpcprof.views.figures import percent, sentence
 from hpcprof.views.model import BRIEF, FULL, GLANCE, Block, Detail, Section, Table
+from hpcprof.views.terminal import shares
 
 _WIDEST = 120
 _INDENT = "  "
@@ -80,6 +81,9 @@ def _draw(block: Block, width: int, detail: Detail) -> list[Line]:
             bar = f"[{'#' * round(min(share, 1.0) * _BAR_CELLS):.<{_BAR_CELLS}}]"
             fact = model.Fact(label, f"{bar} {percent(share)} {about}", "bad" if is_poor else "", 1)
             return _draw(fact, width, detail)
+        case model.Shares():
+            drawn = shares.draw(block, width - len(_INDENT), detail is GLANCE)
+            return [[(_INDENT, ""), *line] for line in drawn]
         case model.Advice(number, kind, at_stake, message, advice):
             heading = f"{kind}: {at_stake}" if at_stake else kind
             if detail is GLANCE:
