@@ -1,124 +1,143 @@
-"""Whole jobs on 2 ranks, with and without hpcprof and its default collectors.
+"""How much hpcprof slows whole jobs of 2 ranks, with every default collector and no core to spare.
 
-`long` compares jobs of 30 s or more, and `short` many brief turns. `minutes` runs each job once,
-for some six minutes, to show hpcprof's own CPU time as its fixed part fades and ticks lengthen.
+Two runs of one job differ by several percent here, so their elapsed times cannot be compared.
+laps.py has the method that is used instead. `proof` checks it against a planted slowdown.
 """
 
 import argparse
 import os
-import re
 import shutil
+import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
-from benchmarks.harness import interleave, ratios, show
+from benchmarks import laps
+from benchmarks.harness import interleave, show
 from benchmarks.mpi_call import SPINNING
 from hpcprof.store.snapshot import read_run
 from tests.support.jobs import PYTHON, ROOT, run_job
 
-ROUNDS, SHORT_ROUNDS = int(os.environ.get("ROUNDS", "3")), 15
-SHORTEST_SEC, MINUTES_SEC = 30, 360
-TRAIN = ROOT / "examples" / "train.py"
-LONG_TRAINING = ROOT / "configs" / "mlp-long.yaml"
-TIMED_TRAINING = f"""
-import runpy, hpcprof
-if runpy.run_path("{TRAIN}", run_name="__main__")["MPI"].COMM_WORLD.rank == 0:
-    parts = ("batch", "forward", "backward", "allreduce", "update")
-    print("Loop time of", sum(hpcprof.region(name).duration for name in parts))
+MINUTE_SEC = 60
+LONG_SEC = int(os.environ.get("LONG_SEC", "300"))
+BARE_SEC = int(os.environ.get("BARE_SEC", "60"))
+SHORT_ROUNDS = 7
+HPCPROF = ["hpcprof", "run", "--quiet", "-o", "run"]
+LAMMPS = f"""
+include {ROOT}/examples/argon.lmp
+neigh_modify every 10 delay 0 check no
+thermo 0
+timer timeout {{seconds}} every 10
+run 1000000000
+"""
+# Takes a core for 5 ms of each second. Whichever rank it stops, the other waits.
+THIEF = """
+import time
+while True:
+    until = time.thread_time() + 0.005
+    while time.thread_time() < until:
+        pass
+    time.sleep(1 - time.time() % 1)
 """
 
 
-def launch(command, launcher):
-    """Its seconds in all, and what it printed."""
-    began = time.monotonic()
-    job = run_job(command, launcher=launcher, ranks=2, env=SPINNING, timeout=900, check=True)
-    return time.monotonic() - began, job.stdout
+class Result(NamedTuple):
+    laps: laps.Laps
+    ends_sec: float  # before the first lap and after the last
+    own_cpu_percent: float | None
 
 
-def profiled(command, launcher):
-    """Its seconds in all, the job's CPU seconds, and hpcprof's own."""
-    with tempfile.TemporaryDirectory() as out:
-        took_sec, _ = launch(["hpcprof", "run", "-o", out, *command], launcher)
-        run = read_run(Path(out))
-        status = run.table("status")
-        return took_sec, status["cpu_sec"].sum(), status["own_cpu_sec"].sum() + run.writer_cpu_sec
+class Bench:
+    def __init__(self, scratch):
+        self.scratch = scratch
+        self.library = scratch / "laps.so"
+        build = ["mpicc.openmpi", "-O2", "-shared", "-fPIC", "-o", self.library]
+        subprocess.run([*build, ROOT / "benchmarks/laps.c"], check=True)
+        self.epoch_sec = None
+
+    def lammps(self, seconds):
+        (self.scratch / "in").write_text(LAMMPS.format(seconds=seconds))
+        quietly = ["-screen", "none", "-log", "none"]
+        return ["lmp", *quietly, "-var", "steps", 0, "-in", self.scratch / "in"]
+
+    def training(self, seconds):
+        if self.epoch_sec is None:
+            self.epoch_sec = self.run(self._epochs(5)).laps.span_sec / 5
+        return self._epochs(max(round(seconds / self.epoch_sec), 2))
+
+    def _epochs(self, epochs):
+        config = yaml.safe_load((ROOT / "configs/mlp-long.yaml").read_text())
+        (self.scratch / "mlp.yaml").write_text(yaml.safe_dump(config | {"epochs": epochs}))
+        return [PYTHON, ROOT / "examples/train.py", self.scratch / "mlp.yaml"]
+
+    def run(self, command, wrapper=()):
+        with tempfile.TemporaryDirectory() as name:
+            folder, began = Path(name), time.monotonic()
+            preload = ["-x", f"LD_PRELOAD={self.library}"]
+            settings = {"launcher": "mpirun", "ranks": 2, "env": SPINNING, "timeout": 900}
+            run_job([*wrapper, *command], options=preload, cwd=folder, check=True, **settings)
+            took_sec, found, percent = time.monotonic() - began, laps.read(folder), None
+            if wrapper:
+                run = read_run(folder / "run")
+                status = run.table("status")
+                own_sec = status["own_cpu_sec"].sum() + run.writer_cpu_sec
+                percent = 100 * own_sec / status["cpu_sec"].sum()
+            return Result(found, took_sec - found.span_sec, percent)
 
 
-def loop_sec(command, launcher):
-    return float(re.search(r"Loop time of (\S+)", launch(command, launcher)[1])[1])
+def show_share(what, share, **target):
+    show(f"{what}, within {share.margin:.2f}", share.percent, "%", **target)
 
 
-def percents_slower(ours, bare):
-    return [100 * (ratio - 1) for ratio in ratios(ours, bare)]
+def proof(bench, bare):
+    show_share("planted 0%: found", bench.run(bench.lammps(BARE_SEC)).laps.share() - bare)
+    with subprocess.Popen([PYTHON, "-c", THIEF]) as thief:
+        try:
+            found = bench.run(bench.lammps(BARE_SEC)).laps.share()
+        finally:
+            thief.kill()
+    show_share("planted 0.5%: found", found - bare)
 
 
-def long_jobs(name, command, launcher):
-    cases = {
-        "ours": lambda: profiled(command, launcher),
-        "bare": lambda: launch(command, launcher)[0],
-    }
-    results = interleave(cases, ROUNDS)
-    ours, cpu_sec, own_sec = zip(*results["ours"], strict=True)
-    shares = [100 * share for share in ratios(own_sec, cpu_sec)]
-    show(f"{name}: without hpcprof", results["bare"], "s", at_least=SHORTEST_SEC)
-    show(f"{name}: slower by", percents_slower(ours, results["bare"]), "%", at_most=1)
-    show(f"{name}: hpcprof's own CPU time, of the job's", shares, "%", at_most=0.5)
-
-
-def short_turns(name, command, launcher):
-    """A shared machine's speed drifts by tens of percent in a minute, but less within a turn."""
-    cases = {
-        "ours": lambda: loop_sec(["hpcprof", "run", *command], launcher),
-        "bare": lambda: loop_sec(command, launcher),
-    }
-    times = interleave(cases, SHORT_ROUNDS)
-    show(f"{name}, short turns: its main loop", times["bare"], "s")
-    show(f"{name}, short turns: slower by", percents_slower(times["ours"], times["bare"]), "%")
-
-
-def minutes(name, command, launcher):
-    took_sec, cpu_sec, own_sec = profiled(command, launcher)
-    what = f"{name}, {took_sec:.0f} s: hpcprof's own CPU time, of the job's"
-    show(what, 100 * own_sec / cpu_sec, "%", at_most=0.5)
-
-
-def training_for_minutes():
-    config = yaml.safe_load(LONG_TRAINING.read_text())
-    config["epochs"] *= MINUTES_SEC // SHORTEST_SEC
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        yaml.safe_dump(config, file)
-        file.flush()
-        minutes("training", [PYTHON, TRAIN, file.name], "mpiexec")
-
-
-def lammps(steps):
-    return ["lmp", "-log", "none", "-in", ROOT / "examples" / "argon.lmp", "-var", "steps", steps]
+def measure(bench, name, job, bare):
+    show_share(f"{name}: lost without hpcprof", bare)
+    ours = bench.run(job(LONG_SEC), HPCPROF)
+    show_share(f"{name}: slower from 60 s on", ours.laps.share(MINUTE_SEC) - bare, at_most=0.3)
+    cases = {"ours": HPCPROF, "bare": ()}
+    ends = interleave(
+        {case: lambda w=w: bench.run(job(1), w).ends_sec for case, w in cases.items()}, SHORT_ROUNDS
+    )
+    added_sec = [a - b for a, b in zip(ends["ours"], ends["bare"], strict=True)]
+    show(f"{name}: added before the first lap and after the last", added_sec, "s")
+    first = ours.laps.share(0, MINUTE_SEC) - bare
+    percent = first.percent + 100 * statistics.median(added_sec) / MINUTE_SEC
+    show_share(f"{name}: a whole job of 60 s", laps.Share(percent, first.margin), at_most=1.2)
+    what = f"{name}: hpcprof's own CPU time, of a {LONG_SEC} s job's"
+    show(what, ours.own_cpu_percent, "%", at_most=0.3)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["long", "short", "minutes"])
-    only = parser.parse_args().only
-    steps_per_sec = None
-    if shutil.which("lmp"):
-        steps_per_sec = 1000 / loop_sec(lammps(1000), "mpirun")
-    else:
-        print("LAMMPS: not measured, as lmp is not installed")
-    if only in (None, "long"):
-        if steps_per_sec:
-            long_jobs("LAMMPS", lammps(int(1.3 * SHORTEST_SEC * steps_per_sec)), "mpirun")
-        long_jobs("training", [PYTHON, TRAIN, LONG_TRAINING], "mpiexec")
-    if only in (None, "short"):
-        if steps_per_sec:
-            short_turns("LAMMPS", lammps(int(2 * steps_per_sec)), "mpirun")
-        short_turns("training", [PYTHON, "-c", TIMED_TRAINING], "mpiexec")
-    if only in (None, "minutes"):
-        if steps_per_sec:
-            minutes("LAMMPS", lammps(int(MINUTES_SEC * steps_per_sec)), "mpirun")
-        training_for_minutes()
+    parser.add_argument("parts", nargs="*", default=["proof", "LAMMPS", "training"])
+    parts = parser.parse_args().parts
+    if not (shutil.which("lmp") and shutil.which("mpicc.openmpi")):
+        print("not measured, as LAMMPS or Open MPI is not installed")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch))
+        if {"proof", "LAMMPS"} & set(parts):
+            bare = bench.run(bench.lammps(BARE_SEC)).laps.share()
+            if "proof" in parts:
+                proof(bench, bare)
+            if "LAMMPS" in parts:
+                measure(bench, "LAMMPS", bench.lammps, bare)
+        if "training" in parts:
+            bare = bench.run(bench.training(BARE_SEC)).laps.share()
+            measure(bench, "training", bench.training, bare)
 
 
 if __name__ == "__main__":
