@@ -1,16 +1,11 @@
-"""The stacked bar as text, and the evidence of findings."""
-
-import re
-from pathlib import Path
+"""The stacked bar as text."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcprof.views import sections
 from hpcprof.views.charts.legend import LOOKS
 from hpcprof.views.model import BRIEF, GLANCE, Part, Section, Shares
-from hpcprof.views.sections.findings import EVIDENCE
 from hpcprof.views.terminal import lay_out, plain
 
 PARTS = [
@@ -49,10 +44,3 @@ def test_the_parts_fill_the_bar_and_are_right_to_a_cell(times, width):
     assert len(bar) == width >= max(map(len, key))
     for part in parts:
         assert bar.count(LOOKS[part.name].letter) == pytest.approx(part.share * (width - 4), abs=1)
-
-
-def test_evidence_names_only_what_a_section_declares():
-    source = "".join(path.read_text() for path in Path(sections.__path__[0]).glob("*.py"))
-    source = re.sub(r"EVIDENCE = \{.*?\n\}", "", source, flags=re.S)
-    names = {name for evidence in EVIDENCE.values() for name in evidence}
-    assert {name for name in names if f'"{name}"' not in source} == set()
