@@ -4,20 +4,24 @@
 
 Each rank has 50 regions of 16 duration bins, 24 MPI call sites, 6 peers and a full series of
 resources, all with random figures of its own. Every region and call changes at every tick. Rank 3
-is a straggler.
+is a straggler. Cutting batches is slow, so ranks from 256 on repeat the figures of earlier ones,
+under a host and a process of their own.
 """
 
 import argparse
 import contextlib
+import json
 import random
+import struct
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpcprof.record.recorder.ticks import tick_interval
-from hpcprof.store import journal, profile, schema
+from hpcprof.store import batch, framing, journal, profile, schema
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
@@ -26,6 +30,7 @@ RANKS_PER_NODE = 64
 N_REGIONS, N_BINS, N_SITES, N_PEERS = 50, 16, 24, 6
 RESOURCE_ROWS = 360
 STRAGGLER = 3
+N_DISTINCT = 256
 _CALLS = ("MPI_Allreduce", "MPI_Irecv", "MPI_Isend", "MPI_Waitall", "MPI_Bcast", "MPI_Barrier")
 _STEPS_PER_SEC = 20
 
@@ -43,7 +48,7 @@ def tick_times(hours: float) -> list[float]:
 class SimulatedRank:
     def __init__(self, rank: int, n_ranks: int, start_unix_sec: float) -> None:
         self.sheet = sheet = Sheet(rank, n_ranks)
-        self.host = f"node{rank // RANKS_PER_NODE:05}"
+        self.host = host_of(rank)
         self._start_unix_sec = start_unix_sec
         self._random = random.Random(rank).random
         self._waiting = 0.05 if rank == STRAGGLER else 0.25 + 0.05 * self._random()
@@ -55,9 +60,7 @@ class SimulatedRank:
         peaks = [lambda point: point.rss_bytes, lambda point: point.cpu_percent]
         self._resources = Series(sheet, None, RESOURCE_ROWS, lambda p: p.elapsed_sec, peaks)
         sheet.fact("job", _job(n_ranks))
-        local = {"local_rank": rank % RANKS_PER_NODE, "local_size": min(RANKS_PER_NODE, n_ranks)}
-        process = {"pid": 4000 + rank, "pid_start_ticks": 99_000 + rank, "pid_namespace": 1}
-        sheet.fact("process", process | local | {"boot_id": f"boot-of-{self.host}"})
+        sheet.fact("process", _process(rank, n_ranks))
         sheet.fact("cpus", {"allowed": str(rank % RANKS_PER_NODE), "host": RANKS_PER_NODE})
         sheet.fact("memory_limit", {"bytes": 256 << 30, "source": "cgroup"})
         sheet.fact("mpi", {"library": "MPICH Version: 4.2.0", "abi": "mpich"})
@@ -142,6 +145,50 @@ class SimulatedRank:
             put(peer, schema.MpiPeer(peer, messages, messages * 65_536))
 
 
+def host_of(rank: int) -> str:
+    return f"node{rank // RANKS_PER_NODE:05}"
+
+
+def _process(rank: int, n_ranks: int) -> dict[str, object]:
+    local = {"local_rank": rank % RANKS_PER_NODE, "local_size": min(RANKS_PER_NODE, n_ranks)}
+    process = {"pid": 4000 + rank, "pid_start_ticks": 99_000 + rank, "pid_namespace": 1}
+    return process | local | {"boot_id": f"boot-of-{host_of(rank)}"}
+
+
+def own_texts(rank: int, n_ranks: int) -> list[bytes]:
+    """Those in which a rank differs from the one that it repeats."""
+    return [host_of(rank).encode(), json.dumps(_process(rank, n_ranks)).encode()]
+
+
+def model_of(rank: int) -> int:
+    """The rank whose figures this one has. There is only one straggler."""
+    return rank % N_DISTINCT + (rank >= N_DISTINCT and rank % N_DISTINCT == STRAGGLER)
+
+
+class _Model:
+    """A frame, from which those of other ranks are made without compressing it again."""
+
+    def __init__(self, frame: bytes) -> None:
+        self._head = head = framing.header(frame)
+        numbers = {text: number for number, text in batch.decode(frame).texts}
+        self._numbers = [numbers.get(text) for text in own_texts(head.rank, head.n_ranks)]
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        plain = zlib.decompress(frame[framing.HEADER.size :], -zlib.MAX_WBITS)
+        self._unfinished = deflater.compress(plain) + deflater.flush(zlib.Z_FULL_FLUSH)
+
+    def of(self, rank: int) -> bytes:
+        version, flags, _, n_ranks, sequence, _ = self._head
+        tail = b""  # defines texts again, and the later definition counts
+        if None not in self._numbers:
+            for number, text in zip(self._numbers, own_texts(rank, n_ranks), strict=True):
+                tail += batch.SECTION.pack(batch.TEXTS, 1, 0)
+                tail += batch.TEXT.pack(number, len(text)) + text
+        payload = self._unfinished + struct.pack("<BHH", 1, len(tail), len(tail) ^ 0xFFFF) + tail
+        head = framing.HEADER.pack(b"", 0, version, flags, rank, n_ranks, sequence, len(payload))
+        checked = head[8:] + payload
+        return framing.MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
+
+
 def _job(n_ranks: int) -> dict[str, object]:
     collectors = dict.fromkeys(("regions", "mpi", "resources"), True)
     config = {"output": None, "interval": None, "gather": "journal", "labels": {}}
@@ -174,13 +221,22 @@ def stages(n_ranks: int, hours: float, n_ticks: int | None = None) -> list[Stage
     earlier = [earlier[i * len(earlier) // n_kept] for i in range(n_kept)]
     start_unix_sec = time.time() - hours * 3600 - 3600  # long enough ago to be taken for dead
     result: list[Stage] = [{} for _ in cut]
-    for number in range(n_ranks):
+    models = []
+    for number in range(min(n_ranks, N_DISTINCT)):
         rank = SimulatedRank(number, n_ranks, start_unix_sec)
         for elapsed_sec in earlier:
             rank.sample(elapsed_sec)
+        if earlier:  # past the early batches, most of which repeat every total
+            rank.sheet.sequence = 65
+        frames = []
         for stage, elapsed_sec in zip(result, cut, strict=True):
             frame = rank.tick(elapsed_sec, last=stage is result[-1])
-            stage.setdefault(rank.host, bytearray()).extend(frame)
+            frames.append(frame if frames else rank.sheet.checkpoint())
+            stage.setdefault(rank.host, bytearray()).extend(frames[-1])
+        models.append(list(map(_Model, frames)) if n_ranks > N_DISTINCT else [])
+    for number in range(N_DISTINCT, n_ranks):
+        for stage, model in zip(result, models[model_of(number)], strict=True):
+            stage.setdefault(host_of(number), bytearray()).extend(model.of(number))
     return result
 
 

@@ -5,12 +5,13 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hpcprof.store.framing import HEADER, MAGIC, MAX_PAYLOAD_BYTES, MAX_ROWS, header
+from hpcprof.store.framing import FULL, HEADER, MAGIC, MAX_PAYLOAD_BYTES, MAX_ROWS, header
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 
 SECTION = struct.Struct("<BIH")  # table, rows, bytes in a row
 TEXT = struct.Struct("<II")  # number, length
 TEXTS = 255  # the section that defines texts
+_NEWS = 1  # with this width it instead counts the bytes that follow before the repeats begin
 
 _CODES = {int: "q", float: "d", str: "I"}
 _KINDS = {number: TABLES[name].__annotations__.values() for number, name in NAMES.items()}
@@ -28,15 +29,30 @@ class Contents(NamedTuple):
     has_unknown: bool  # a table or a column that only a later release knows was left out
 
 
+Texts = Iterable[tuple[int, bytes]]
+Rows = Mapping[int, bytes]  # by table, packed
+
+
 def encode(
     rank: int,
     n_ranks: int,
     sequence: int,
     flags: int,
-    texts: Iterable[tuple[int, bytes]],
-    rows: Mapping[int, bytes],
+    texts: Texts,
+    rows: Rows,
+    repeats: tuple[Texts, Rows] | None = None,
 ) -> bytes:
-    """Frame the texts, and the packed rows of each table."""
+    """Frame the texts and rows. `repeats` are those that earlier batches had just the same."""
+    plain = _sections(texts, rows)
+    if repeats is not None:
+        plain = SECTION.pack(TEXTS, len(plain), _NEWS) + plain + _sections(*repeats)
+    payload = zlib.compress(plain, wbits=-zlib.MAX_WBITS)
+    checked = HEADER.pack(MAGIC, 0, FORMAT_VERSION, flags, rank, n_ranks, sequence, len(payload))
+    checked = checked[8:] + payload
+    return MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
+
+
+def _sections(texts: Texts, rows: Rows) -> bytes:
     parts = [TEXT.pack(number, len(text)) + text for number, text in texts]
     if parts:
         parts.insert(0, SECTION.pack(TEXTS, len(parts), 0))
@@ -48,25 +64,36 @@ def encode(
         lowest = packed[::width]
         parts.append(bytes([(b - a) & 255 for a, b in zip(b"\0" + lowest, lowest, strict=False)]))
         parts.extend(packed[i::width] for i in range(1, width))
-    payload = zlib.compress(b"".join(parts), wbits=-zlib.MAX_WBITS)
-    checked = HEADER.pack(MAGIC, 0, FORMAT_VERSION, flags, rank, n_ranks, sequence, len(payload))
-    checked = checked[8:] + payload
-    return MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
+    return b"".join(parts)
 
 
-def decode(frame: bytes) -> Contents:
+def _inflate(frame: bytes, may_repeat: bool, only_news: bool) -> bytes:
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    start, rest = b"", frame[HEADER.size :]
+    if may_repeat:
+        start, rest = inflater.decompress(rest, SECTION.size), inflater.unconsumed_tail
+        if len(start) == SECTION.size and SECTION.unpack(start)[::2] == (TEXTS, _NEWS):
+            start, n_bytes = b"", SECTION.unpack(start)[1]
+            if only_news and 0 < n_bytes <= MAX_PAYLOAD_BYTES:
+                return inflater.decompress(rest, n_bytes)
+    payload = start + inflater.decompress(rest, MAX_PAYLOAD_BYTES - len(start))
+    if not inflater.eof:
+        raise ValueError("the payload is cut short or too large")
+    return payload
+
+
+def decode(frame: bytes, only_news: bool = False) -> Contents:
     """Unpack a frame that `framing.split` gave, into rows with the columns of this release.
 
+    `only_news` is for one who has all earlier batches of the rank, and so needs no repeats.
     Raises ValueError if it breaks the format or a limit.
     """
-    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-    section = SECTION if header(frame).version > 1 else _SECTION_1
+    version, flags = header(frame)[:2]
+    section = SECTION if version > 1 else _SECTION_1
     texts, sections = [], []
     at, has_unknown, n_bytes = 0, False, 0
     try:
-        payload = inflater.decompress(frame[HEADER.size :], MAX_PAYLOAD_BYTES)
-        if not inflater.eof:
-            raise ValueError("the payload is cut short or too large")
+        payload = _inflate(frame, version > 1 and bool(flags & FULL), only_news)
         while at < len(payload):
             table, count, *stated = section.unpack_from(payload, at)
             at += section.size
@@ -86,8 +113,9 @@ def decode(frame: bytes) -> Contents:
             if blank:
                 # Rows are stored byte by byte, so their last columns are the section's last bytes.
                 known = payload[start : start + count * min(width, len(blank))]
-                missing = b"".join([bytes([byte]) * count for byte in blank[width:]])
-                sections.append((table, count, known + missing))
+                if width < len(blank):
+                    known += b"".join([bytes([byte]) * count for byte in blank[width:]])
+                sections.append((table, count, known))
     except (zlib.error, struct.error, IndexError) as error:
         raise ValueError(f"the payload is malformed: {error}") from error
     if at != len(payload):

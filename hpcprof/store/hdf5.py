@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 from pathlib import Path
@@ -15,6 +16,7 @@ _READ_ATTEMPTS = 27  # an eighth of a second in all
 _MAX_DEFLATE_RATIO = 1032
 
 
+@functools.cache
 def load_h5py() -> Any:
     """An MPI build imports mpi4py.MPI, and starting MPI outside its launcher can abort."""
     before = os.environ.get(_NO_MPI)
@@ -81,6 +83,22 @@ def dataset(file: Any, name: str) -> Any:
     if max(len(found), *(found.chunks or (0,))) * found.dtype.itemsize > max(most, 1 << 24):
         raise ValueError(f"{name} claims more rows than the file can hold")
     return found
+
+
+def create_table(file: Any, name: str, dtype: Any, length: int | None, chunk_rows: int) -> Any:
+    """A dataset's low-level handle: compressed if it has a `length`, and else one that can grow."""
+    h5py = load_h5py()
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_obj_track_times(False)
+    if chunk_rows:
+        creation.set_chunk((chunk_rows,))
+    if length:
+        creation.set_shuffle()
+        creation.set_deflate(1)
+    most = h5py.h5s.UNLIMITED if length is None else length
+    space = h5py.h5s.create_simple((length or 0,), (most,))
+    kind = h5py.h5t.py_create(dtype, logical=True)
+    return h5py.h5d.create(file.id, name.encode(), kind, space, creation)
 
 
 def cause(error: BaseException) -> str:

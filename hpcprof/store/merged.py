@@ -1,8 +1,9 @@
 """All ranks' batches, merged into tables. The writer and every reader hold one of these."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ TEXT_COLUMNS = {
 # By rank: its highest sequence, whether its last batch is here, and how many came by the gather.
 RANK = np.dtype([("sequence", "<u4"), ("ended", "<u4"), ("gathered", "<u4")])
 
+_BACKLOG = 8  # with more batches than this before a checkpoint, it is cheaper to take only that
 _STEP_BYTES = 2 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
 
 
@@ -45,6 +47,7 @@ class Merged:
         self.texts = ["", NOT_RECORDED]
         self.ranks: Array = np.zeros(0, RANK)
         self.offsets: dict[str, int] = {}  # by journal: all before this is merged
+        self._journaled: Array = np.zeros(0, np.uint32)  # by rank: its highest sequence there
         self.n_batches = 0  # merged by this object, repeats aside
         self.n_gaps = 0  # times that a rank's batch came before an earlier one
         self.n_refused = 0  # intact frames that broke the format or a limit
@@ -60,6 +63,11 @@ class Merged:
         return len(self.ranks) > 0 and bool(self.ranks["ended"].all())
 
     @property
+    def is_journaled(self) -> bool:
+        """Every rank's newest batch was found in the journals, so a kill would lose nothing."""
+        return bool((self._journaled[: len(self.ranks)] >= self.ranks["sequence"]).all())
+
+    @property
     def n_skipped(self) -> int:
         return self.n_damaged + self.n_refused
 
@@ -73,14 +81,21 @@ class Merged:
             )
         return found
 
-    def follow(self) -> None:
-        """Merge what is new in the journals."""
+    def follow(
+        self,
+        tables: Collection[str] | None = None,
+        block_bytes: int = 0,
+        should_stop: Callable[[], bool] = bool,
+    ) -> None:
+        """Merge what is new in the journals. See `settle` for `tables`."""
         try:
-            for frames, n_damaged in journal.follow(self.directory, self.offsets):
+            for frames, n_damaged in journal.follow(self.directory, self.offsets, block_bytes):
+                if should_stop():
+                    break
                 self.n_damaged += n_damaged
-                self.add(frames)
+                self.add(framing.without_superseded(frames, _BACKLOG))
         finally:
-            self.settle()
+            self.settle(tables)
 
     def rewind(self) -> None:
         """Have `follow` start over. What is merged stays."""
@@ -98,13 +113,17 @@ class Merged:
                 self.n_refused += 1
                 continue
             first, last = self._streaks.get(rank, (1, 0))
-            if not first <= sequence <= last:
+            is_checkpoint = flags & framing.CHECKPOINT
+            if not first <= sequence <= last or (is_checkpoint and first > 1):
+                has_all_before = (first, last) == (1, sequence - 1)
                 try:
-                    self._enqueue(rank, sequence, batch.decode(frame))
+                    self._enqueue(rank, sequence, batch.decode(frame, has_all_before))
                 except ValueError:
                     self.n_refused += 1
                     continue
-                if sequence == last + 1:
+                if is_checkpoint and sequence >= first - 1:
+                    self._streaks[rank] = 1, max(sequence, last)
+                elif sequence == last + 1:
                     self._streaks[rank] = first, sequence
                 elif sequence > last:
                     self._streaks[rank] = sequence, sequence
@@ -114,33 +133,30 @@ class Merged:
             if queue.n_bytes > _STEP_BYTES or len(queue.heads) > 1 << 15:
                 self.settle()
 
-    def settle(self) -> None:
+    def settle(self, tables: Collection[str] | None = None) -> None:
+        """Merge what is queued. With `tables`, the rows of all others may stay in the queue."""
         queue, self._queue = self._queue, _Queue()
         if queue.codes:
             codes = np.array(queue.codes, "<u4").view(DTYPES[TEXT_CODES])
             self.tables[TEXT_CODES].merge(codes)
-        unshuffled = defaultdict(list)
-        for (number, count), (keys, parts) in queue.sections.items():
-            table = self.tables[NAMES[number]]
-            rows = np.empty((len(parts), count, table.dtype.itemsize), np.uint8)
-            rows[:, :, :8] = np.array(keys, "<u4").view(np.uint8).reshape(-1, 1, 8)
-            shuffled = np.frombuffer(b"".join(parts), np.uint8).reshape(len(parts), -1, count)
-            rows[:, :, 8:] = shuffled.transpose(0, 2, 1)
-            rows[:, :, 8] = shuffled[:, 0].cumsum(axis=1, dtype=np.uint8)
-            unshuffled[number].append(rows.reshape(-1))
-        for number, arrays in unshuffled.items():
-            table = self.tables[NAMES[number]]
-            table.merge(np.concatenate(arrays).view(table.dtype))
+        for number, sections in queue.sections.items():
+            if tables is None or NAMES[number] in tables:
+                table = self.tables[NAMES[number]]
+                table.merge(_unshuffled(sections, table.dtype))
+            else:
+                self._queue.sections[number], self._queue.n_bytes = sections, queue.n_bytes
         if queue.heads:
             ranks, n_ranks, sequences, last, gathered = np.array(queue.heads, np.uint32).T
             self.widen(int(n_ranks.max()))
             np.maximum.at(self.ranks["sequence"], ranks, sequences)
+            np.maximum.at(self._journaled, ranks, sequences * (1 - gathered))
             self.ranks["ended"][ranks[last > 0]] = 1
             np.add.at(self.ranks["gathered"], ranks, gathered)
 
     def widen(self, n_ranks: int) -> None:
         if n_ranks > len(self.ranks):
             self.ranks = grown(self.ranks, n_ranks)[:n_ranks]
+            self._journaled = grown(self._journaled, n_ranks)
 
     def code_of(self, text: bytes) -> int:
         code = self._codes.get(text)
@@ -165,12 +181,16 @@ class Merged:
         queue.n_bytes += 64 * len(contents.texts)
         for table, count, shuffled in contents.sections:
             if count:
-                keys, parts = queue.sections[table, count]
+                keys, parts = queue.sections[table][count]
                 keys += sequence, rank
                 parts.append(shuffled)
                 queue.n_bytes += len(shuffled)
         self.n_batches += 1
         self.has_unknown |= contents.has_unknown
+
+
+# One table's, by their number of rows: their sequences and ranks in turn, and their bytes.
+_Sections = defaultdict[int, tuple[list[int], list[bytes]]]
 
 
 class _Queue:
@@ -179,6 +199,19 @@ class _Queue:
     def __init__(self) -> None:
         self.heads: list[tuple[int, int, int, int, bool]] = []
         self.codes: list[int] = []
-        self.sections: defaultdict[tuple[int, int], tuple[list[int], list[bytes]]]
-        self.sections = defaultdict(lambda: ([], []))
+        self.sections: defaultdict[int, _Sections]
+        self.sections = defaultdict(lambda: defaultdict(lambda: ([], [])))
         self.n_bytes = 0
+
+
+def _unshuffled(sections: _Sections, dtype: np.dtype[Any]) -> Array:
+    n_rows = sum(count * len(parts) for count, (_, parts) in sections.items())
+    result, at = np.empty((n_rows, dtype.itemsize), np.uint8), 0
+    for count, (keys, parts) in sections.items():
+        rows = result[at : at + count * len(parts)].reshape(len(parts), count, -1)
+        at += count * len(parts)
+        rows[:, :, :8] = np.array(keys, "<u4").view(np.uint8).reshape(-1, 1, 8)
+        shuffled = np.frombuffer(b"".join(parts), np.uint8).reshape(len(parts), -1, count)
+        rows[:, :, 8:] = shuffled.transpose(0, 2, 1)
+        rows[:, :, 8] = shuffled[:, 0].cumsum(axis=1, dtype=np.uint8)
+    return result.reshape(-1).view(dtype)

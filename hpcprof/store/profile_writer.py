@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store import hdf5, profile, rundir
+from hpcprof.store import chunks, hdf5, profile, rundir
 from hpcprof.store.merged import DTYPES, TEXT_CODES, UPGRADE, Merged
 from hpcprof.store.plain_tables import MIRRORS, PlainTables
 from hpcprof.store.profile import LAYOUT, RAW
@@ -36,6 +36,8 @@ class LiveProfile:
         self._merged = merged
         self._plain = PlainTables(merged)
         self._n_texts = self._text_bytes = 0
+        self._journals: list[str] = []  # by row of that dataset
+        self._written: dict[str, bytes] = {}
         with _draft(directory) as draft:
             self._file = _create(draft)
             dtypes = {f"{RAW}/{name}": dtype for name, dtype in LAYOUT.items()}
@@ -53,26 +55,42 @@ class LiveProfile:
             self._replace("text_bytes", heap, self._text_bytes)
             self._replace("text_ends", ends + self._text_bytes, self._n_texts)
             self._n_texts, self._text_bytes = len(merged.texts), self._text_bytes + len(heap)
-        self._plain.resolve()
+        self.flush_mirrors()
         for name in _ORDER:
-            if changes := merged.tables[name].take_changes():
-                self._write_table(name, changes)
-        for name, rows in _progress(merged, closed=False, cpu_sec=cpu_sec).items():
-            self._replace(name, rows)
+            table, raw = merged.tables[name], self._growing[f"{RAW}/{name}"]
+            if changes := table.take_changes():
+                for start, stop in changes:
+                    raw.write(start, table.rows[start:stop])
+                raw.flush()
+        self._place_journals()
+        for name, rows in _progress(merged, self._journals, closed=False, cpu_sec=cpu_sec).items():
+            if (data := rows.tobytes()) != self._written.get(name):
+                self._replace(name, rows)
+                self._written[name] = data
 
-    def _write_table(self, name: str, changes: list[tuple[int, int]]) -> None:
-        rows = self._merged.tables[name].rows
-        raw = self._growing[f"{RAW}/{name}"]
-        for start, stop in changes:
-            raw.write(start, rows[start:stop])
-        raw.flush()
-        if name in MIRRORS:
-            mirror = self._growing[MIRRORS[name][0]]
-            for start, stop in changes:
-                for step in range(start, stop, _STEP_ROWS):
-                    slots = np.arange(step, min(step + _STEP_ROWS, stop))
-                    mirror.write(step, self._plain.spell_out(name, slots))
-            mirror.flush()
+    def flush_mirrors(self) -> None:
+        """Write only the tables for plain HDF5 tools. hpcprof's readers have the journals."""
+        self._plain.resolve()
+        for name, (path, _) in MIRRORS.items():
+            mirror = self._growing[path]
+            if changes := self._merged.tables[name].take_changes(keep=True):
+                for start, stop in changes:
+                    for step in range(start, stop, _STEP_ROWS):
+                        slots = np.arange(step, min(step + _STEP_ROWS, stop))
+                        mirror.write(step, self._plain.spell_out(name, slots))
+                mirror.flush()
+
+    def _place_journals(self) -> None:
+        """A name keeps its row. That is reused only once the file has had an offset of 0 in it,
+        so that a reader never pairs a new name with an old offset."""
+        offsets, rows = self._merged.offsets, self._journals
+        written = np.frombuffer(self._written.get("journals", b""), LAYOUT["journals"])
+        free = [i for i in np.flatnonzero(written["offset"] == 0) if rows[i] not in offsets]
+        for name in sorted(offsets.keys() - rows):
+            if free:
+                rows[free.pop()] = name
+            else:
+                rows.append(name)
 
     def _replace(self, name: str, rows: Array, start: int = 0) -> None:
         dataset = self._growing[f"{RAW}/{name}"]
@@ -84,8 +102,8 @@ class _Growing:
     """A dataset of a live file, through h5py's low-level calls, which cost a tenth."""
 
     def __init__(self, file: Any, name: str, dtype: np.dtype[Any]) -> None:
-        chunks = (max(_LIVE_CHUNK_BYTES // dtype.itemsize, 1),)
-        self._id = file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=chunks).id
+        chunk_rows = max(_LIVE_CHUNK_BYTES // dtype.itemsize, 1)
+        self._id = hdf5.create_table(file, name, dtype, None, chunk_rows)
         self._type = self._id.get_type()
         self._new_space = hdf5.load_h5py().h5s.create_simple
         self._length = 0
@@ -126,7 +144,7 @@ def _write_draft(draft: Path, merged: Merged, cpu_sec: Callable[[], float]) -> N
             _write_array(file, name, rows)
         for name in _ORDER:
             _write_sorted(file, name, merged, plain)
-        for name, rows in _progress(merged, closed=True, cpu_sec=cpu_sec()).items():
+        for name, rows in _progress(merged, [], closed=True, cpu_sec=cpu_sec()).items():
             _write_array(file, name, rows)
     # The journals are about to go, so this must outlast a crash of the node.
     with draft.open("rb") as written:
@@ -149,14 +167,15 @@ def _write_sorted(file: Any, name: str, merged: Merged, plain: PlainTables) -> N
 def _write_compact(
     file: Any, name: str, dtype: np.dtype[Any], length: int, part: Callable[[slice], Array]
 ) -> None:
-    if not length:
-        file.create_dataset(name, (0,), dtype)
-        return
     step = min(max(_CLOSED_CHUNK_BYTES // dtype.itemsize, 1), length)
-    options = {"chunks": (step,), "shuffle": True, "compression": "gzip", "compression_opts": 1}
-    dataset = file.create_dataset(name, (length,), dtype, **options)
-    for start in range(0, length, step):
-        dataset[start : start + step] = part(slice(start, start + step))
+    dataset = hdf5.create_table(file, name, dtype, length, step)
+
+    def packed(start: int) -> bytes:
+        return chunks.pack(part(slice(start, start + step)), step)
+
+    starts = range(0, length, step or 1)
+    for start, data in zip(starts, chunks.in_parallel(packed, starts), strict=True):
+        dataset.write_direct_chunk((start,), data)
 
 
 def _heap(texts: list[str]) -> tuple[Array, Array]:
@@ -164,12 +183,12 @@ def _heap(texts: list[str]) -> tuple[Array, Array]:
     return np.frombuffer(b"".join(encoded), "u1"), np.cumsum([len(e) for e in encoded], dtype="<i8")
 
 
-def _progress(merged: Merged, *, closed: bool, cpu_sec: float) -> dict[str, Array]:
+def _progress(
+    merged: Merged, journals: list[str], *, closed: bool, cpu_sec: float
+) -> dict[str, Array]:
     # What this release cannot read is only in the journals, so readers must not skip any of them.
-    offsets = [
-        (0 if merged.has_unknown else offset, os.fsencode(name))
-        for name, offset in merged.offsets.items()
-    ]
+    known = {} if merged.has_unknown else merged.offsets
+    offsets = [(known.get(name, 0), os.fsencode(name)) for name in journals or merged.offsets]
     return {
         "ranks": merged.ranks,
         "writer": np.array([(closed, cpu_sec)], LAYOUT["writer"]),
@@ -187,6 +206,7 @@ def _create(path: Path) -> Any:
         rdcc_nbytes=0,  # a few changed rows cost a small write, and an error shows at once
         alignment_interval=8,  # a sequence or an offset is then never read half written
     )
+    file.create_group(RAW)
     file.attrs["format"] = np.bytes_(profile.FORMAT)
     file.attrs["format_version"] = FORMAT_VERSION
     file.attrs["tables"] = np.bytes_(" ".join(TABLES))

@@ -2,6 +2,9 @@
 
 `journal/` is the claim. It appears in one rename, already holding the id of its launch, and each
 rank then leaves a mark in it. So a rank knows another launch even when an id recurs.
+
+Where an id always means the same ranks on the same nodes, the caller names its `node`. The node's
+ranks then share one file, the roll, with a line for each start and end in place of a mark.
 """
 
 import contextlib
@@ -16,6 +19,7 @@ PROFILE = "profile.h5"
 JOURNAL = "journal"
 LAUNCH = "launch"
 _WRITER_LEFT = "writer-left"
+_ENDED = "ended"
 
 
 def new_launch_id() -> str:
@@ -23,17 +27,24 @@ def new_launch_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def claim(wanted: Path, launch_id: str, rank: int, size: int | None = None) -> Path:
+def file_name(host: str) -> str:
+    return "".join(c if c.isascii() and (c.isalnum() or c in "-.") else "_" for c in host)[:100]
+
+
+def claim(
+    wanted: Path, launch_id: str, rank: int, size: int | None = None, node: str | None = None
+) -> Path:
     """`wanted`, or if that holds another run, the first sibling that is free or this launch's."""
     # A default name ends in the id already.
     stem = wanted.name if wanted.name.endswith(f"-{launch_id}") else f"{wanted.name}.{launch_id}"
     names = itertools.chain([wanted.name, stem], (f"{stem}-{n}" for n in itertools.count(2)))
     # With the size, or the further ranks of a larger relaunch would find their places free.
     launch = f"{launch_id} of {size}" if size else launch_id
-    return next(path for name in names if _enter(path := wanted.parent / name, launch, rank))
+    paths = (wanted.parent / name for name in names)
+    return next(path for path in paths if _enter(path, launch, rank, node))
 
 
-def _enter(directory: Path, launch_id: str, rank: int) -> bool:
+def _enter(directory: Path, launch_id: str, rank: int, node: str | None) -> bool:
     journal = directory / JOURNAL
     # In this order: our own writer makes its profile only after the journal is there.
     finished = (directory / PROFILE).exists()
@@ -42,9 +53,28 @@ def _enter(directory: Path, launch_id: str, rank: int) -> bool:
             return False
         _found_journal(directory, launch_id)
     try:
-        return (journal / LAUNCH).read_text() == launch_id and mark(directory, f"rank-{rank}")
+        if (journal / LAUNCH).read_text() != launch_id:
+            return False
+        if node is None:
+            return mark(directory, f"rank-{rank}")
+        token = os.urandom(6).hex()
+        return _sign(journal, node, rank, token)[str(rank)][0] == token
     except (FileNotFoundError, NotADirectoryError):
         return False  # a run closed just now, or `journal` is something of the user's
+
+
+def _sign(journal: Path, node: str, rank: int, word: str) -> dict[str, list[str]]:
+    """Add a line to the node's roll, and give the words of each rank so far, in order."""
+    with open(journal / f"rank-{file_name(node)}", "a+b", buffering=0) as roll:
+        line = f"\n{rank} {word}".encode()
+        if roll.write(line) < len(line):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        roll.seek(0)
+        lines = roll.read().decode(errors="replace").splitlines()
+    words: dict[str, list[str]] = {}
+    for signer, _, signed in (text.partition(" ") for text in lines if text):
+        words.setdefault(signer, []).append(signed)
+    return words
 
 
 def _found_journal(directory: Path, launch_id: str) -> None:
@@ -74,17 +104,26 @@ def mark_writer_left(directory: Path) -> None:
         mark(directory, _WRITER_LEFT)
 
 
-def leave(directory: Path, rank: int, n_ranks: int) -> bool:
+def leave(directory: Path, rank: int, n_ranks: int, node: str | None = None) -> bool:
     """Note a rank's end. True for the one rank that has to close the profile in rank 0's stead."""
     journal = directory / JOURNAL
     try:
-        mark(directory, f"ended-{rank}")
+        if node is None:
+            mark(directory, f"ended-{rank}")
+        else:
+            roll = _sign(journal, node, rank, _ENDED)
+            if not all(_ENDED in words for words in roll.values()):
+                return False  # only a node's last rank goes on
+            mark(directory, f"ended-{file_name(node)}+{len(roll)}")
         if not (journal / _WRITER_LEFT).exists():
             return False
-        kinds = [name.partition("-")[0] for name in os.listdir(journal)]
+        names = os.listdir(journal)
+        ended: dict[str, int] = {}
+        for group, _, count in (n.partition("+") for n in names if n.startswith("ended-")):
+            ended[group] = max(int(count) if count.isdecimal() else 1, ended.get(group, 0))
         # More ranks than this one knows of, where the launcher does not tell the size.
-        n_ranks = max(n_ranks, kinds.count("rank"))
-        return kinds.count("ended") >= n_ranks and mark(directory, "writer-back")
+        n_ranks = max(n_ranks, sum(name.startswith("rank-") for name in names))
+        return sum(ended.values()) >= n_ranks and mark(directory, "writer-back")
     except OSError:
         return False  # the profile is whole and the journal gone, or there never was one
 

@@ -41,6 +41,7 @@ class Sheet:
         self._encoded = [b"", FOLDED.encode()]
         self._text_bytes = 0
         self._texts_sent = 1
+        self._last = 0  # the flag, once the rank has ended
 
     def put(self, key: Hashable, values: NamedTuple) -> int:
         """Set the row that `key` names in the table of `values`, and give the row's number."""
@@ -88,17 +89,27 @@ class Sheet:
         full = with_series or is_round or self.sequence % FULL_EVERY == 0
         self._put_facts(all_of_them=is_round or last)
         self.sequence += 1
-        rows = {}
+        rows, repeated = {}, {}
         for table in self._tables.values():
-            everything = with_series if table.is_series else full
-            chosen = range(len(table.packed)) if everything else sorted(table.changed)
-            if chosen:
-                rows[table.number] = b"".join([table.packed[row] for row in chosen])
-            table.changed.clear()
-        first = 1 if full else self._texts_sent
-        self._texts_sent = len(self._encoded)
-        flags = (framing.FULL if full else 0) | (framing.LAST if last else 0)
+            changed = table.changed
+            if changed:
+                rows[table.number] = b"".join([table.packed[row] for row in sorted(changed)])
+            if (with_series if table.is_series else full) and len(changed) < len(table.packed):
+                same = [packed for row, packed in enumerate(table.packed) if row not in changed]
+                repeated[table.number] = b"".join(same)
+            changed.clear()
+        first, self._texts_sent = self._texts_sent, len(self._encoded)
+        self._last = framing.LAST * last
+        flags = framing.FULL * full | framing.WITH_SERIES * with_series | self._last
         texts = enumerate(self._encoded[first:], first)
+        repeats = (enumerate(self._encoded[1:first], 1), repeated) if full else None
+        return batch.encode(self.rank, self.n_ranks, self.sequence, flags, texts, rows, repeats)
+
+    def checkpoint(self) -> bytes:
+        """The batch that was just cut, again, with every row and text."""
+        rows = {t.number: b"".join(t.packed) for t in self._tables.values() if t.packed}
+        flags = framing.FULL | framing.WITH_SERIES | self._last
+        texts = enumerate(self._encoded[1:], 1)
         return batch.encode(self.rank, self.n_ranks, self.sequence, flags, texts, rows)
 
     def _put_facts(self, all_of_them: bool) -> None:

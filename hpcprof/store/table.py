@@ -111,12 +111,15 @@ class Table:
     def touch(self, slots: Array) -> None:
         self._changed[slots // BLOCK_ROWS] = True
 
-    def take_changes(self) -> list[tuple[int, int]]:
-        """The ranges of slots that hold all that has changed since the last call."""
+    def take_changes(self, *, keep: bool = False) -> list[tuple[int, int]]:
+        """The ranges of slots that hold all that has changed since the last call without `keep`."""
         if not self._changed.any():
             return []
+        if self._length <= BLOCK_ROWS:
+            self._changed[0] = keep
+            return [(0, self._length)]
         edges = np.flatnonzero(np.diff(self._changed, prepend=False, append=False)) * BLOCK_ROWS
-        self._changed[:] = False
+        self._changed &= keep
         ranges = np.minimum(edges, self._length).reshape(-1, 2).tolist()
         return [(start, stop) for start, stop in ranges if start < stop]
 

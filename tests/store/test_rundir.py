@@ -38,3 +38,17 @@ def test_only_the_last_rank_closes_for_a_writer_that_left(tmp_path):
     assert not rundir.leave(tmp_path, 0, 3)
     rundir.mark_writer_left(tmp_path)
     assert [rundir.leave(tmp_path, rank, 3) for rank in (1, 2, 2)] == [False, True, False]
+
+
+def test_the_ranks_of_a_node_share_their_marks_where_the_id_fixes_their_places(tmp_path):
+    def claim(rank):
+        return rundir.claim(tmp_path / "run", "a", rank, 16, f"node{rank // 8}").name
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(claim, range(16))) == {"run"}
+    assert claim(3) == "run.a"
+    rundir.mark_writer_left(tmp_path / "run")
+    order = [*range(0, 16, 2), *range(1, 16, 2)]
+    closes = [rundir.leave(tmp_path / "run", rank, 16, f"node{rank // 8}") for rank in order]
+    assert closes == [False] * 15 + [True]
+    assert len(list((tmp_path / "run" / "journal").iterdir())) == 3 + 2 * 2

@@ -83,7 +83,7 @@ def test_refresh_follows_a_run_through_its_close(run):
 def test_a_run_closed_in_the_middle_of_a_read(run, monkeypatch):
     follow = journal.follow
 
-    def closing(directory, offsets):
+    def closing(directory, offsets, _):
         monkeypatch.undo()
         for frames in follow(directory, offsets):
             if (directory / "journal").exists():

@@ -26,6 +26,13 @@ class Launch(NamedTuple):
     mixed: bool = False  # the ranks run different commands, so no one of them names the run
     size_is_known: bool = True  # else `size` is the least that it can be, until MPI tells
 
+    @property
+    def fixed_node(self) -> str | None:
+        """This host, if a scheduler gave the id, so that it cannot recur on other nodes."""
+        is_own_id = not (os.environ.get("HPCPROF_LAUNCH_ID") or os.environ.get("HPCPROF_SIZE"))
+        is_scheduled = self.launcher in ("srun", "pals", "flux") and self.size_is_known
+        return os.uname().nodename if is_own_id and is_scheduled else None
+
 
 def detect(env: Environ) -> Launch:
     launch = _innermost(env)

@@ -11,6 +11,7 @@ from hpcprof.record.notices import Warnings
 from hpcprof.record.outcome import Closing
 from hpcprof.record.spawn import spawn_helper
 from hpcprof.store import journal, rundir
+from hpcprof.store.sheet import Sheet
 from hpcprof.wire import protocol
 
 MAX_QUEUE_BYTES = 2 << 20
@@ -73,8 +74,11 @@ class WriterProcess:
 
 
 class Delivery:
-    def __init__(self, directory: Path | None, rank: int, n_ranks: int, warnings: Warnings) -> None:
-        self._directory, self._rank, self._n_ranks = directory, rank, n_ranks
+    def __init__(
+        self, directory: Path | None, sheet: Sheet, node: str | None, warnings: Warnings
+    ) -> None:
+        self._directory, self._rank, self._n_ranks = directory, sheet.rank, sheet.n_ranks
+        self._checkpoint, self._node = sheet.checkpoint, node
         self._warnings = warnings
         self._journal: journal.Appender | None = None
         self._gather: _Queue | None = None
@@ -96,7 +100,7 @@ class Delivery:
         if self._directory:
             try:
                 self._journal = self._journal or journal.Appender(
-                    self._directory, os.uname().nodename
+                    self._directory, os.uname().nodename, self._checkpoint
                 )
                 self.journal_has_gap = not self._journal.append(frame)
             except OSError as error:
@@ -132,7 +136,7 @@ class Delivery:
         self._close_gather()
         if self._journal:
             self._journal.close()
-        if self._directory and rundir.leave(self._directory, self._rank, self._n_ranks):
+        if self._directory and rundir.leave(self._directory, self._rank, self._n_ranks, self._node):
             self.start_writer()
         while self._writer and self._writer.queue.waiting and self._serve_once(deadline):
             pass

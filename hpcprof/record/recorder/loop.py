@@ -35,9 +35,10 @@ class Recorder:
         self.inbox = Inbox()
         self.sheet = Sheet(job.launch.rank, job.launch.size)
         self.warnings = Warnings(job.launch.rank)
+        self._node = job.launch.fixed_node
         self.warnings.directory = self.claimed = self._claim()
         self.directory = self.claimed or job.wanted_directory
-        self.delivery = Delivery(self.claimed, job.launch.rank, job.launch.size, self.warnings)
+        self.delivery = Delivery(self.claimed, self.sheet, self._node, self.warnings)
         self.start = time.monotonic()
         self.outcome: Outcome | None = None
         self.peak_bytes = -1
@@ -172,7 +173,7 @@ class Recorder:
         def claim() -> None:
             try:
                 size = launch.size if launch.size_is_known else None
-                results.append(rundir.claim(wanted, launch.id, launch.rank, size))
+                results.append(rundir.claim(wanted, launch.id, launch.rank, size, self._node))
             except OSError as error:
                 results.append(error)
 

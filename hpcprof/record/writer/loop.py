@@ -1,5 +1,7 @@
 """The writer's loop: take the gather's frames, follow the journals, flush, and close."""
 
+import contextlib
+import json
 import math
 import os
 import select
@@ -9,18 +11,25 @@ from pathlib import Path
 import numpy as np
 
 from hpcprof.record.outcome import Closing
-from hpcprof.store import framing, profile_writer, rundir
+from hpcprof.store import facts, framing, profile_writer, rundir
 from hpcprof.store.merged import Merged
+from hpcprof.store.plain_tables import MIRRORS
 from hpcprof.store.snapshot import Snapshot
 from hpcprof.store.table import Array, grown
+from hpcprof.text import parse_ranges
 
 ROUND_SEC = 0.4  # at least, between rounds of following and flushing
 MAX_ROUND_SEC = 60.0
 START_SEC = 5.0  # until then ranks are still arriving, so rounds do not wait for a tick
 CORE_SHARE = 0.02  # rounds are spaced so that they take this much of a core
 LAZY_ROUNDS = 8  # the journals are read once in so many rounds while the gather brings everything
+# Readers take from the journals what the profile lacks. So while those have every batch, a round
+# flushes only the tables for plain HDF5 tools, and the rest may lag by a share of the job's age.
+RAW_LAG_SHARE, MAX_RAW_LAG_SEC = 0.5, 15.0
 LINGER_SEC = 3.0  # after rank 0's end, for the other ranks' last batches
 _POLL_SEC = 0.005
+_MANY_RANKS = 64  # with more, closing is worth several cores
+_LAST_READ_BYTES = 32 << 20  # a node's whole journal: its last batches make the others needless
 
 
 class Writer:
@@ -34,6 +43,11 @@ class Writer:
         self._gaps = 0
         self._followed = -math.inf
         self._lazy_rounds = 0
+        self._mirrored = 0  # batches
+        self._started = self._raw_due = time.monotonic()
+        self._is_journaled = False  # as far as is known, the journals have all that was gathered
+        self._end = select.poll()
+        self._end.register(pipe, select.POLLHUP)
         # A job's second writer takes up what the first one left.
         earlier = Snapshot(directory / rundir.PROFILE, lazy=False)
         self._merged: Merged = earlier.merged
@@ -45,10 +59,11 @@ class Writer:
         due = time.monotonic()
         while self._listen(due):
             started = time.process_time()
-            self._follow_if_due()
-            self._flush()
+            self._round()
             pause = (time.process_time() - started) / CORE_SHARE
             due = time.monotonic() + min(max(pause, self._shortest_pause_sec()), MAX_ROUND_SEC)
+            if self._is_journaled and not any(len(self._merged.tables[t]) for t in MIRRORS):
+                due = max(due, self._raw_due)
         self._linger()
         self._close()
 
@@ -73,6 +88,20 @@ class Writer:
             failed_rank=int(row["rank"]),
         )
 
+    def _round(self) -> None:
+        merged, now = self._merged, time.monotonic()
+        self._follow_if_due()
+        if self._is_journaled and self._end.poll(0):
+            return  # the job is waiting for the closed profile
+        if self._live is None or not self._is_journaled or now >= self._raw_due:
+            self._flush()
+            age_sec = now - self._started
+            if age_sec > START_SEC:
+                self._raw_due = now + min(RAW_LAG_SHARE * age_sec, MAX_RAW_LAG_SEC)
+        elif merged.n_batches != self._mirrored:
+            self._live.flush_mirrors()
+        self._mirrored = merged.n_batches
+
     def _shortest_pause_sec(self) -> float:
         """Most rounds between two ticks find nothing, but the profile must not lag far behind."""
         status = self._merged.tables["status"].rows
@@ -91,7 +120,11 @@ class Writer:
             frames, done = framing.split(data)
             self._unfinished = data[done:]
             self._merged.add(frames, gathered=True)
-            ranks = [rank for f in frames if (rank := framing.header(f).rank) < framing.MAX_RANKS]
+            heads = [framing.header(frame) for frame in frames]
+            ranks = [head.rank for head in heads if head.rank < framing.MAX_RANKS]
+            # A rank that cannot write its journal sends everything each time.
+            if any(head.flags & framing.CHECKPOINT == framing.WITH_SERIES for head in heads):
+                self._is_journaled, until = False, min(until, time.monotonic() + ROUND_SEC)
             now = time.monotonic()
             if ranks:
                 self._heard = grown(self._heard, max(ranks) + 1)
@@ -101,12 +134,15 @@ class Writer:
         return True
 
     def _follow_if_due(self) -> bool:
-        self._merged.settle()
+        has_all_ranks = 0 < len(self._merged.ranks) <= len(self._merged.tables["status"])
+        tables = MIRRORS if self._is_journaled and has_all_ranks else None
+        self._merged.settle(tables)
         lazy = self._lazy_rounds < LAZY_ROUNDS and self._gather_brings_all()
         lazy = lazy and time.monotonic() < self._followed + MAX_ROUND_SEC
         self._lazy_rounds = self._lazy_rounds + 1 if lazy else 0
         if not lazy:
-            self._merged.follow()
+            self._merged.follow(tables, should_stop=lambda: bool(self._end.poll(0)))
+            self._is_journaled = self._merged.is_journaled
             self._followed, self._gaps = time.monotonic(), self._merged.n_gaps
         return not lazy
 
@@ -123,6 +159,7 @@ class Writer:
 
     def _flush(self) -> None:
         merged = self._merged
+        merged.settle()
         version = merged.n_batches, merged.ranks.tobytes(), sum(merged.offsets.values())
         if version != self._flushed:
             if self._live is None:
@@ -133,24 +170,43 @@ class Writer:
     def _linger(self) -> None:
         merged = self._merged
         deadline = time.monotonic() + LINGER_SEC
-        merged.follow()
-        # This process may be killed from now on, and the gather's frames may be in no journal.
-        if self._live is not None:
-            self._flush()
+        self._follow_and_secure()
         while not merged.whole and (now := time.monotonic()) < deadline:
             waited = LINGER_SEC - (deadline - now)
             time.sleep(min(max(_POLL_SEC, waited / 10), deadline - now))
-            merged.follow()
+            merged.follow(block_bytes=_LAST_READ_BYTES)
 
     def _close(self) -> None:
         merged = self._merged
         if not merged.whole:
             # First: a rank that ends now either is in the read below or sees the mark.
             rundir.mark_writer_left(self._directory)
-            merged.follow()
-        if self._live is not None:
-            self._flush()
+            self._follow_and_secure()
+        if merged.whole and len(merged.ranks) > _MANY_RANKS:
+            take_ended_ranks_cpus(merged)
         profile_writer.write_closed(merged, self._directory, self._cpu_sec)
+
+    def _follow_and_secure(self) -> None:
+        """This process may now be killed at any time, so flush what is in no journal."""
+        self._merged.follow(block_bytes=_LAST_READ_BYTES)
+        if self._live is not None and not self._merged.is_journaled:
+            self._flush()
 
     def _cpu_sec(self) -> float:
         return self._earlier_cpu_sec + time.process_time()
+
+
+def take_ended_ranks_cpus(merged: Merged) -> None:
+    """The writer was bound with rank 0. Let it run wherever the ranks of this node did."""
+    status, known = merged.tables["status"].rows, merged.tables["facts"].rows
+    hosts = merged.translate(status["rank"], status["host"])
+    here = np.zeros(len(merged.ranks), bool)
+    here[status["rank"]] = hosts == hosts[np.argmin(status["rank"])] if len(status) else False
+    known = known[here[known["rank"]]]
+    keys, values = (merged.translate(known["rank"], known[c]).tolist() for c in ("key", "value"))
+    cpus = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        for key, value in zip(keys, values, strict=True):
+            if merged.texts[key] == facts.CPUS:
+                cpus.update(parse_ranges(json.loads(merged.texts[value])["allowed"]))
+        os.sched_setaffinity(0, cpus)

@@ -164,6 +164,42 @@ def test_a_rank_that_ends_just_before_the_mark_is_not_missed(run, orphaned, monk
     assert os.listdir(run.directory) == ["profile.h5"]
 
 
+def test_raw_tables_lag_only_while_the_journals_have_every_batch(run, tmp_path):
+    reading, writing = os.pipe()
+    writer = writer_loop.Writer(run.directory, reading)
+
+    def ticks_in_the_file():
+        """By the table for plain tools, and by hpcprof's own."""
+        writer._round()
+        copy = tmp_path / "copy.h5"
+        copy.write_bytes((run.directory / "profile.h5").read_bytes())
+        with h5py.File(copy, "r", swmr=True) as file:
+            return [file[name][:]["counts"].min() for name in ("performance_data", "raw/regions")]
+
+    run.tick()
+    assert ticks_in_the_file() == [1, 1]
+    writer._raw_due = float("inf")
+    run.tick()
+    assert ticks_in_the_file() == [2, 1]
+    assert counts(read_run(run.directory)) == run.truth()
+    os.write(writing, b"".join(run.tick(journaled=False)))
+    writer._listen(0.0)
+    assert ticks_in_the_file() == [3, 3]
+    os.close(reading)
+    os.close(writing)
+
+
+def test_to_close_it_takes_the_cpus_of_its_own_nodes_ranks(run, monkeypatch):
+    for sheet in run.sheets:
+        sheet.fact("cpus", {"allowed": f"{10 * sheet.rank}-{10 * sheet.rank + 1}"})
+    run.tick(last=True)
+    taken = []
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: taken.append(cpus))
+    writer_loop.take_ended_ranks_cpus(read_run(run.directory).merged)
+    assert taken == [{0, 1, 10, 11}]
+
+
 def test_the_journals_are_read_lazily_only_while_the_gather_brings_all(run):
     reading, writing = os.pipe()
     writer = writer_loop.Writer(run.directory, reading)

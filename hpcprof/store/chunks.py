@@ -1,0 +1,115 @@
+"""The compressed chunks of a closed profile, as HDF5's shuffle and gzip filters would make them.
+
+HDF5 would use one core, and deflate every byte. But a plane, which is one byte of every row, is
+mostly either constant or noise. Neither needs the compressor, as deflate's blocks can be joined.
+"""
+
+import functools
+import os
+import struct
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcprof.store.table import Array
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+MAX_THREADS = 8
+_SMALL_BYTES = 256 << 10  # less is simply deflated
+_STORED = struct.Struct("<BHH")  # a block that is not compressed: its kind, length and ~length
+_MAX_STORED = 0xFFFF
+_SAMPLE_ROWS = 128
+_NOISE_VALUES = 80  # distinct bytes in a sample; pure noise has 101
+_ADLER = 65521
+
+
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """The results in order. Only a few are held at a time."""
+    n_threads = min(len(os.sched_getaffinity(0)), MAX_THREADS, len(items) // 2)
+    if n_threads < 2:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(n_threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def pack(rows: Array, length: int) -> bytes:
+    """A chunk of `length` rows. The last one is padded."""
+    table = np.ascontiguousarray(rows).view(np.uint8).reshape(len(rows), -1)
+    if len(rows) < length:
+        table = np.pad(table, ((0, length - len(rows)), (0, 0)), "edge")
+    if table.size < _SMALL_BYTES or length > _MAX_STORED:
+        return zlib.compress(table.T.tobytes(), 1)
+    varying = np.flatnonzero(_varies(table))
+    planes = np.ascontiguousarray(table.T[varying])
+    sample = np.sort(planes[:, :: max(length // _SAMPLE_ROWS, 1)][:, :_SAMPLE_ROWS], kind="stable")
+    is_noise = (sample[:, 1:] != sample[:, :-1]).sum(axis=1) >= _NOISE_VALUES
+    deflater = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+    parts: list[Any] = [b"\x78\x01"]
+    checksum, done, first = 1, 0, table[0].tobytes()
+    for at, number in enumerate([*varying.tolist(), len(first)]):
+        if number > done:
+            blocks, sums = _constant(first[done:number], length)
+            parts.append(blocks)
+            checksum = _joined_adler(checksum, sums, (number - done) * length)
+        if number == len(first):
+            break
+        plane, noisy, done = planes[at], is_noise[at], number + 1
+        checksum = zlib.adler32(plane, checksum)
+        # Noise that all ranks share, such as their ticks' times, comes again, and so compresses.
+        if noisy and (data := plane.tobytes()).find(data[:8], 1) < 0:
+            parts += _STORED.pack(0, length, length ^ 0xFFFF), data
+        else:  # a full flush ends on a byte, and nothing after it refers to what came before
+            parts += deflater.compress(plane), deflater.flush(zlib.Z_FULL_FLUSH)
+    return b"".join([*parts, _STORED.pack(1, 0, 0xFFFF), checksum.to_bytes(4, "big")])
+
+
+def unpack(data: bytes, length: int, width: int) -> Array:
+    """A chunk's planes. Raises ValueError."""
+    inflater = zlib.decompressobj()
+    try:
+        planes = inflater.decompress(data, length * width + 1)
+    except zlib.error as error:
+        raise ValueError(f"a chunk is damaged: {error}") from error
+    if not inflater.eof or len(planes) != length * width:
+        raise ValueError("a chunk has the wrong length")
+    return np.frombuffer(planes, np.uint8).reshape(width, length)
+
+
+def _varies(table: Array) -> Array:
+    """By plane. Rows are first folded into longer ones, over which numpy is much faster."""
+    fold, width = 32, table.shape[1]
+    n_folded = len(table) // fold * fold
+    folded, rest = table[:n_folded].reshape(-1, fold * width), table[n_folded:]
+    some, all_ = (
+        bits.reduce(np.concatenate([bits.reduce(folded).reshape(fold, width), rest]))
+        for bits in (np.bitwise_or, np.bitwise_and)
+    )
+    varies: Array = some != all_
+    return varies
+
+
+@functools.lru_cache(1024)
+def _constant(row: bytes, length: int) -> tuple[bytes, int]:
+    """The blocks and the checksum of planes that hold one byte of `row` each."""
+    planes = b"".join([bytes([byte]) * length for byte in row])
+    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+    return deflater.compress(planes) + deflater.flush(zlib.Z_FULL_FLUSH), zlib.adler32(planes)
+
+
+def _joined_adler(first: int, second: int, second_bytes: int) -> int:
+    """The Adler-32 (RFC 1950) of two pieces end to end. Python lacks zlib's adler32_combine."""
+    low = (first & 0xFFFF) - 1
+    high = (first >> 16) + (second >> 16) + second_bytes * low
+    return high % _ADLER << 16 | (low + (second & 0xFFFF)) % _ADLER
