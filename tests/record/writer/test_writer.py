@@ -182,7 +182,8 @@ def test_raw_tables_lag_only_while_the_journals_have_every_batch(run, tmp_path):
     run.tick()
     assert ticks_in_the_file() == [2, 1]
     assert counts(read_run(run.directory)) == run.truth()
-    os.write(writing, b"".join(run.tick(journaled=False)))
+    run.tick(journaled=False)
+    os.write(writing, b"".join(sheet.checkpoint() for sheet in run.sheets))  # as after a failure
     writer._listen(0.0)
     assert ticks_in_the_file() == [3, 3]
     os.close(reading)
