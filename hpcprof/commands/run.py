@@ -14,7 +14,7 @@ from hpcprof.record.launch.supervisor import supervise
 EXAMPLE = """\
 srun hpcprof run train.py configs/train.yaml
 mpirun -n 64 hpcprof run -o runs/melt --label model=melt lmp -in in.melt
-torchrun --nproc-per-node 4 -m hpcprof run train.py"""
+hpcprof run torchrun --nproc-per-node 4 train.py"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -33,6 +33,11 @@ def _join_run() -> None:
     if protocol.BOOT_VARIABLE not in os.environ and _was_forked():
         link.note_forked()  # a worker, whose parent has not measured anything yet
         return
+    if protocol.BOOT_VARIABLE not in os.environ and "LOCAL_RANK" in os.environ:
+        from hpcprof.measure.runtime import own_rank
+
+        if own_rank.join_by_environment():
+            return
     settings = protocol.Settings(**json.loads(os.environ[protocol.SETTINGS_VARIABLE]))
     link.join(os.environ[protocol.ADDRESS_VARIABLE], settings)
     if protocol.BOOT_VARIABLE not in os.environ:
@@ -63,7 +68,16 @@ def boot() -> None:
 
 def boot_behind_script() -> None:
     """For a Python that the job starts later, or that a sampled one becomes by exec."""
-    if link.joined() and not _booted:  # Python may read a .pth file twice
+    is_first = os.environ.get(protocol.PYTHON_PID_VARIABLE) in ("0", str(os.getpid()))
+    # Python may read a .pth file twice.
+    if link.joined() and not _booted and is_first and sys.argv[0] != "-c":
+        _sample_until_exit()
+    elif is_worker() and protocol.TORCH_VARIABLE in os.environ:  # it may turn out to be a rank
+        frameworks.set_hooks()
+
+
+def _sample_if_own_rank(address: str | None) -> None:
+    if address is not None and link.settings.own_rank_pid == os.getpid():
         _sample_until_exit()
 
 
@@ -111,4 +125,5 @@ def _start_cprofile() -> None:
     cprofile.start()
 
 
+link.on_join(_sample_if_own_rank)
 link.on_join(frameworks.watch)

@@ -1,7 +1,10 @@
 """How a rank's program ended."""
 
+import signal
 from math import nan
 from typing import NamedTuple
+
+STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU}
 
 
 class Outcome(NamedTuple):

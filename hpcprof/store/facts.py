@@ -48,7 +48,8 @@ class JobFact(NamedTuple):
 
 
 # Launchers that start all of a node's ranks from one task of Slurm's, and need no MPI.
-TORCH_LAUNCHERS = ("torchrun", "deepspeed")
+# With "program" it is the program itself, as with `mp.spawn` or Lightning.
+TORCH_LAUNCHERS = ("torchrun", "deepspeed", "program")
 
 
 class RecorderProcess(NamedTuple):
@@ -119,6 +120,7 @@ STDERR_TAIL = Key("stderr_tail", StderrTail)
 MPI = Key("mpi", MpiLibrary)
 MPI_END = Key("mpi_end", MpiEnd)
 SPAWNED = Key("spawned", bool)  # the rank has called MPI_Comm_spawn
+STARTED_BY_PROGRAM = Key("started_by_program", bool)  # and not by a launcher above hpcprof
 NCCL = Key("nccl", bool)
 GPUS_ASSIGNED = Key("gpus_assigned", list[str])
 WARNINGS = Key("warnings", list[str])

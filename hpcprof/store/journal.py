@@ -15,14 +15,16 @@ missed by the copy, but it is then its rank's latest, and a checkpoint follows a
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from hpcprof.store import framing
-from hpcprof.store.rundir import JOURNAL, LAUNCH, file_name, mark
+from hpcprof.store.rundir import JOURNAL, LAUNCH, OWN_RANKS, file_name, mark
 
 SUFFIX = ".hpj"
+# Of the journals of ranks that the program has started. Once they have taken over, no other counts.
+_OWN_PREFIX = "own@"
 READ_BYTES = 1 << 20
 # A rank seals a segment when it has appended this much, and so many times its checkpoint.
 SEGMENT_BYTES, SEGMENT_CHECKPOINTS = 192 << 10, 3
@@ -43,9 +45,10 @@ class Appender:
         directory: str | os.PathLike[str],
         host: str,
         checkpoint: Callable[[], bytes] | None = None,
+        is_own_rank: bool = False,
     ) -> None:
         self._folder = Path(directory, JOURNAL)
-        self._host = self._stem = file_name(host)
+        self._host = self._stem = _OWN_PREFIX * is_own_rank + file_name(host)
         self._checkpoint = checkpoint
         self._fd: int | None = None
         self._seen: os.stat_result | None = None  # the file, after the last append
@@ -190,10 +193,23 @@ class Block(NamedTuple):
     n_damaged: int  # frames that were torn, or whose checksum is wrong
 
 
+def are_own(names: Iterable[str]) -> bool:
+    """Whether none of these journals is other than an own rank's."""
+    return all(name.startswith(_OWN_PREFIX) for name in names)
+
+
+def is_superseded(directory: Path, offsets: dict[str, int]) -> bool:
+    """Whether what was read came from a launcher, whose own ranks have taken over the run since."""
+    return not are_own(offsets) and os.path.lexists(directory / JOURNAL / OWN_RANKS)
+
+
 def follow(directory: Path, offsets: dict[str, int], block_bytes: int = 0) -> Iterator[Block]:
     """The frames past `offsets`, a block at a time. An offset moves once its block is taken."""
+    # Never both kinds: the next call of `is_superseded` has the reader start over.
+    own = are_own(offsets) and os.path.lexists(directory / JOURNAL / OWN_RANKS)
     while True:
-        names, is_complete = _names(directory), True
+        listed, is_complete = _names(directory), True
+        names = [name for name in listed if name.startswith(_OWN_PREFIX) == own]
         for name in offsets.keys() - names:
             del offsets[name]
         for name in names:
@@ -203,7 +219,7 @@ def follow(directory: Path, offsets: dict[str, int], block_bytes: int = 0) -> It
                 if error.errno not in _GONE:
                     raise
                 is_complete = False  # the run was closed, or the frames are in a newer segment
-        if is_complete or _names(directory) == names:
+        if is_complete or _names(directory) == listed:
             return
 
 

@@ -50,6 +50,7 @@ class Merged:
         self._journaled: Array = np.zeros(0, np.uint32)  # by rank: its highest sequence there
         self.n_batches = 0  # merged by this object, repeats aside
         self.n_gaps = 0  # times that a rank's batch came before an earlier one
+        self.n_restarts = 0  # times that it forgot all
         self.n_refused = 0  # intact frames that broke the format or a limit
         self.n_damaged = 0  # frames in the journals that could not be read
         self.has_unknown = False  # the run has tables or columns that only a later release knows
@@ -88,6 +89,8 @@ class Merged:
         should_stop: Callable[[], bool] = bool,
     ) -> None:
         """Merge what is new in the journals. See `settle` for `tables`."""
+        if journal.is_superseded(self.directory, self.offsets):
+            self.forget()
         try:
             for frames, n_damaged in journal.follow(self.directory, self.offsets, block_bytes):
                 if should_stop():
@@ -96,6 +99,14 @@ class Merged:
                 self.add(framing.without_superseded(frames, _BACKLOG))
         finally:
             self.settle(tables)
+
+    def forget(self) -> None:
+        """Drop every row and rank. Texts keep their codes."""
+        self.rewind()
+        self.tables = {name: Table(dtype) for name, dtype in DTYPES.items()}
+        self.ranks, self._queue = np.zeros(0, RANK), _Queue()
+        self._journaled = np.zeros(0, np.uint32)
+        self.n_restarts += 1
 
     def rewind(self) -> None:
         """Have `follow` start over. What is merged stays."""

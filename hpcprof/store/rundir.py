@@ -18,6 +18,8 @@ RUNS = "hpcprof-runs"
 PROFILE = "profile.h5"
 JOURNAL = "journal"
 LAUNCH = "launch"
+LAUNCHER = "launcher"  # the run of the process that started the ranks, where that is no rank
+OWN_RANKS = "own-ranks"  # in `journal/`: ranks that the program started have taken over the run
 _WRITER_LEFT = "writer-left"
 _ENDED = "ended"
 
@@ -96,6 +98,20 @@ def mark(directory: Path, name: str) -> bool:
     except FileExistsError:
         return False
     return True
+
+
+def take_over(directory: Path, launch_id: str, rank: int) -> bool:
+    """Claim a place in a run for a rank that its program has started. One launch can have them."""
+    owner = directory / JOURNAL / OWN_RANKS
+    with contextlib.suppress(FileExistsError):
+        owner.symlink_to(launch_id)  # made in one step with its content
+    return os.readlink(owner) == launch_id and mark(directory, f"own-{rank}")
+
+
+def remove_launcher(directory: Path) -> None:
+    remove_journal(directory / LAUNCHER)
+    with contextlib.suppress(OSError):
+        (directory / LAUNCHER).rmdir()
 
 
 def mark_writer_left(directory: Path) -> None:

@@ -1,12 +1,14 @@
 """Reading a run, be it running, killed or finished: the profile, then the journals past it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import profile
+from hpcprof.store.journal import are_own
 from hpcprof.store.merged import TEXT_COLUMNS, Merged
 from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
 from hpcprof.store.schema import NAN, TABLES
@@ -32,6 +34,7 @@ class Snapshot:
         self._unread: set[str] = set()
         self._seen: tuple[int, int, int] | None = None
         self._watched = False
+        self._journals: list[str] = []  # the names of the last that were read, though they be gone
         self._read_profile(everything=True)
         self._catch_up()
         if self.merged.n_refused and not self.n_ranks:
@@ -108,7 +111,12 @@ class Snapshot:
 
     def _follow(self) -> None:
         if self._has_journals:
+            n_restarts = self.merged.n_restarts
             self.merged.follow()
+            if self.merged.n_restarts != n_restarts:
+                self._unread.clear()
+                self._journals = []
+            self._journals = list(self.merged.offsets) or self._journals
 
     def _read_profile(self, *, everything: bool) -> None:
         stamp = self._stamp()
@@ -117,6 +125,11 @@ class Snapshot:
         try:
             with profile.opened(self._path) as file:
                 progress = file.progress
+                if _is_mixed(progress.offsets, self._journals):
+                    if are_own(self._journals):
+                        return  # the writer is about to replace it
+                    self.merged.forget()
+                    self._journals = []
                 if everything or self._is_behind(progress):
                     if self._lazy:
                         self._unread = {t for t in TABLES if file.size_bytes(t) > LAZY_BYTES}
@@ -149,6 +162,11 @@ class Snapshot:
         self._unread.clear()
         self.merged.rewind()
         self._follow()
+
+
+def _is_mixed(*journals: Iterable[str]) -> bool:
+    """Whether some are a launcher's, and some those of the ranks that took over its run."""
+    return len({are_own([name]) for names in journals for name in names}) > 1
 
 
 def read_run(path: str | os.PathLike[str], *, lazy: bool = True) -> Snapshot:

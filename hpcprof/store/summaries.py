@@ -48,6 +48,7 @@ class SummaryFile:
     """A rank's summaries. It gives way for good to a file of that name that is not its own."""
 
     def __init__(self, directory: Path, rank: int) -> None:
+        self.rank = rank
         self.path = directory / f"summaries_{rank}.npz"
         self._draft = directory / f".summaries_{rank}.tmp"
         self._written: tuple[int, ...] | None = None
@@ -69,6 +70,11 @@ class SummaryFile:
             raise
         if self._given_way:
             self._discard()
+
+    def remove(self) -> None:
+        """Make way for a rank that takes over this number from a launcher."""
+        with suppress(OSError):
+            self.path.unlink()
 
     def _discard(self) -> None:
         with suppress(OSError):

@@ -50,13 +50,17 @@ class NewLedger:
         # Not an inherited descriptor: programs count those, and close them.
         self.setting = f"{os.fstat(self.fd).st_ino}:{token}:/proc/{os.getpid()}/fd/{self.fd}"
 
+    def note_earlier(self, read_bytes: int, written_bytes: int) -> None:
+        """What the kernel has counted for a process before it counts here."""
+        slot = _SLOT.pack(0, 0, 0, 0, 0, 0, 0, 0, read_bytes, written_bytes, 0)
+        os.pwrite(self.fd, slot, _SLOTS_AT)
+
     def note_exec(self, read_bytes: int) -> None:
         """This process is about to become the program, which first loads its libraries.
 
         The kernel will count its reads and writes as the program's, so a slot is given them.
         """
-        own = (read_bytes, _SLOT.size + _START.size)
-        os.pwrite(self.fd, _SLOT.pack(0, 0, 0, 0, 0, 0, 0, 0, *own, 0), _SLOTS_AT)
+        self.note_earlier(read_bytes, _SLOT.size + _START.size)
         pid, waited_ns = os.getpid(), -time.thread_time_ns() + time.monotonic_ns()
         at = _STARTS_AT + pid % _MAX_STARTS * _START.size
         os.pwrite(self.fd, _START.pack(pid, 0, waited_ns), at)

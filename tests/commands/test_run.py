@@ -212,8 +212,6 @@ def test_an_existing_preload_is_kept_but_a_container_runtime_gets_none(tmp_path)
         ("-o x mpirun -n 4 ./a.out -v", 125, "run: mpirun -n 4 hpcprof run -o x ./a.out -v"),
         ("srun -p test -N2 python t.py", 125, "run: srun -p test -N2 hpcprof run python t.py"),
         ("mpiexec --mca btl self -np 2 app", 125, "btl self -np 2 hpcprof run app"),
-        ("torchrun --standalone t.py 1", 125, "torchrun --standalone -m hpcprof run t.py 1"),
-        ("-m torch.distributed.run --nnodes 1 t.py", 125, "torchrun --nnodes 1 -m hpcprof run t"),
     ],
 )
 def test_a_mistake_is_refused_in_one_line_before_anything_starts(place, words, status, said):

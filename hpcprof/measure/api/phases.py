@@ -39,6 +39,7 @@ class Phase:
         self._starts: list[float] = []
 
     def __enter__(self) -> Self:
+        link.note_work()
         if self.sync:
             devices.synchronize()
         if self._used:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Modules of this package. Each has an `install(torch)`, called once, when `import torch` is done.
 # A hook outlives a Session and is inherited by forked workers, so it must check `link.joined()`.
-TORCH_HOOKS: tuple[str, ...] = ()
+TORCH_HOOKS: tuple[str, ...] = ("torch_ranks",)
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _is_watching = False
@@ -34,8 +34,13 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
 
 def watch(address: str | None) -> None:
     """For `link.on_join`: set the hooks when their framework comes, unless they are off."""
+    if address is not None and "pytorch" in link.settings.collectors:
+        set_hooks()
+
+
+def set_hooks() -> None:
     global _is_watching
-    if address is not None and not _is_watching and "pytorch" in link.settings.collectors:
+    if not _is_watching:
         _is_watching = True
         when_imported("torch", _hook_torch)
 

@@ -55,6 +55,10 @@ def report(error: BaseException) -> None:
     link.tell(protocol.BATCH, wait_sec=1)
 
 
+def has_crashed() -> bool:
+    return _handled
+
+
 def _shortened(text: str) -> str:
     extra, half = len(text) - MAX_MESSAGE_LENGTH, MAX_MESSAGE_LENGTH // 2
     return text if extra <= 0 else f"{text[:half]} [{extra} characters cut] {text[-half:]}"
@@ -122,7 +126,8 @@ def _handle(error: BaseException) -> None:
     _handled = True
     mpi = _mpi_to_abort()
     # The failure of a subprocess is for the rank's own Python to raise, or to put up with.
-    if mpi or link.settings.parent_of_python in (None, os.getppid()):
+    is_main = os.environ.get(protocol.PYTHON_PID_VARIABLE, "0") in ("0", str(os.getpid()))
+    if mpi or (is_main and link.settings.parent_of_python in (None, os.getppid())):
         link.attempt(report, error)
     if mpi:
         from mpi4py.run import set_abort_status

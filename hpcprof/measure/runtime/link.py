@@ -11,6 +11,7 @@ from hpcprof.wire.protocol import Settings
 _address: str | None = None
 settings = Settings()
 _callbacks: list[Callable[[str | None], None]] = []
+_before_work: list[Callable[[], None]] = []
 _warned = False
 _forked = False
 
@@ -44,9 +45,22 @@ def in_forked_child() -> bool:
     return _forked
 
 
-def tell(message: bytes, fd: int | None = None, wait_sec: float = 0.0) -> bool:
-    """Send one of wire.protocol's messages, and wait that long at most for it to be acted on."""
-    if _address is None:
+def before_first_work(callback: Callable[[], None]) -> None:
+    """For a process that counts as a rank only once it does a rank's work, as in a phase."""
+    _before_work.append(callback)
+
+
+def note_work() -> None:
+    while _before_work:
+        attempt(_before_work.pop())
+
+
+def tell(message: bytes, fd: int | None = None, wait_sec: float = 0.0, to: str = "") -> bool:
+    """Send one of wire.protocol's messages, and wait that long at most for it to be acted on.
+
+    `to` is the address of a recorder other than this process's own.
+    """
+    if not (address := to or _address):
         return False
     rights = []
     if fd is not None:
@@ -54,7 +68,7 @@ def tell(message: bytes, fd: int | None = None, wait_sec: float = 0.0) -> bool:
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
             connection.setblocking(False)
-            connection.connect("\0" + _address)
+            connection.connect("\0" + address)
             connection.sendmsg([message], rights, socket.MSG_NOSIGNAL)
             if wait_sec:
                 connection.settimeout(wait_sec)
@@ -94,9 +108,9 @@ def _forget() -> None:
     _address, settings = None, Settings()
 
 
-def note_forked() -> None:
+def note_forked(is_forked: bool = True) -> None:
     global _forked
-    _forked = True
+    _forked = is_forked
 
 
 def _after_fork() -> None:

@@ -135,6 +135,20 @@ __attribute__((constructor)) static void start(void)
     errno = error;
 }
 
+/* For a process that turns out to be a rank: count in its own recorder's ledger from now on. The
+ * old one stays mapped, as other threads may be in a call. */
+EXPORT void hpcprof_files_move(const char *setting)
+{
+    struct file_ledger *found = ledger ? map_ledger(setting) : NULL;
+    if (!found)
+        return;
+    ADD(found->n_programs, 1);
+    is_fork = 0;
+    self = (struct self){.who = self.who};
+    PUBLISH(ledger, found);
+    forget_range(0, MAX_DESCRIPTORS); /* they hold the old ledger's numbers */
+}
+
 struct slot *claim_slot(void)
 {
     if (!self.who)

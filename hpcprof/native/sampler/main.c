@@ -17,7 +17,7 @@ enum { FROM_RECORDER = 1, FROM_SIGNALS = 2 }; /* any other event holds a ring's 
 
 struct request {
     pid_t pid, tid; /* the thread whose stack is wanted if it is blocked */
-    int32_t n_pids; /* the rank's processes, which follow */
+    int32_t n_pids; /* the rank's processes, which follow; a negative one is to be left out */
 };
 
 static int signals = -1;
@@ -62,8 +62,10 @@ static int answer(void)
     if (recv(RECORDER, &request, sizeof request, MSG_WAITALL) != sizeof request)
         return 0;
     for (pid_t pid; request.n_pids-- > 0 && recv(RECORDER, &pid, sizeof pid, MSG_WAITALL) > 0;)
-        if (signals < 0)
+        if (signals < 0 && pid > 0)
             threads_follow(pid);
+        else if (signals < 0)
+            threads_leave_out(-pid);
     if (signals < 0)
         threads_drain();
     else

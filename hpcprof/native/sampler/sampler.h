@@ -51,6 +51,7 @@ struct process {
     struct process *next;
     pid_t pid;
     int n_threads, is_python;
+    int is_left_out; /* it has become a rank, with a sampler of its own */
     int has_unlisted_threads, is_behind; /* its threads are to be listed now; at the next tick */
     struct mapping *mappings; /* sorted */
     size_t n_mappings;
@@ -132,6 +133,7 @@ int totals_send(int fd);
 struct epoll_event;
 void threads_begin(int epoll);
 void threads_follow(pid_t pid);
+void threads_leave_out(pid_t pid);
 void threads_serve(const struct epoll_event *event);
 void threads_drain(void);
 int signalled_open(const char *address);

@@ -182,7 +182,8 @@ static void follow(struct process *process, pid_t tid)
     struct thread *thread = threads;
     while (thread && thread->tid != tid)
         thread = thread->next;
-    if (thread || !process || n_threads == MAX_THREADS || !(thread = calloc(1, sizeof *thread)))
+    if (thread || !process || process->is_left_out || n_threads == MAX_THREADS ||
+        !(thread = calloc(1, sizeof *thread)))
         return;
     *thread = (struct thread){threads, process, tid, {.thread = thread}, {.thread = thread},
                               .period_ns = 0};
@@ -297,6 +298,19 @@ static void forget(struct thread *thread)
     thread->process->n_threads--;
     n_threads--;
     free(thread);
+}
+
+void threads_leave_out(pid_t pid)
+{
+    struct process *process = process_of(pid);
+    if (!process || process->is_left_out)
+        return;
+    process->is_left_out = 1;
+    for (struct thread *thread = threads, *next; thread; thread = next) {
+        next = thread->next;
+        if (thread->process == process)
+            forget(thread);
+    }
 }
 
 void threads_serve(const struct epoll_event *event)

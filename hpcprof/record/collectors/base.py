@@ -21,6 +21,7 @@ class Rank:
     ) -> None:
         self.number = number
         self.directory = directory
+        self.is_launcher = False  # the ranks are processes that it has started; see own_ranks.py
         self.start = start  # on time.monotonic(), which the program shares
         self.warn = warn  # one line on stderr, once per job where that can be arranged
 
@@ -31,6 +32,7 @@ class Tick:
     def __init__(self, elapsed_sec: float, pids: list[int], last: bool) -> None:
         self.elapsed_sec = elapsed_sec
         self.pids = pids  # the rank's live processes, the program first
+        self.left_out: set[int] = set()  # ranks that it has started, which have their own recorders
         self.last = last
         self.has_failed = False  # this rank, by itself, in a job of several
         self.is_awaited = False  # others wait until the launcher hears of that, so do nothing slow

@@ -62,7 +62,9 @@ class PhaseCollector(Collector):
                 rate_sum = totals.rate_sum * totals.epochs / totals.rated if totals.rated else 0.0
                 self.sheet.put(name, schema.Phase(name, *totals[:3], rate_sum))
             phase.series.write()
-        if tick.last or tick.elapsed_sec >= self._rewrite_at_sec:
+        if self._file.rank != self.rank.number:  # see own_ranks.py
+            self._file = summaries.SummaryFile(self.rank.directory, self.rank.number)
+        if not self.rank.is_launcher and (tick.last or tick.elapsed_sec >= self._rewrite_at_sec):
             self._write_summaries(tick)
 
     def _fitting(self, name: str) -> str:

@@ -8,29 +8,23 @@ from hpcprof.errors import LaunchError
 from hpcprof.record.launch.program import find_executable
 
 LAUNCHERS = ("aprun", "ibrun", "jsrun", "mpiexec", "mpirun", "orterun", "prterun", "srun")
-_TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 # Options whose value may look like a program, as in `srun -p test`.
 _WITH_A_VALUE = (
     "-A -C -J -e -f -o -p -q -w -x --account --constraint --job-name --output --partition --qos "
-    "-host --host -hosts -hostfile --hostfile -bind-to --bind-to -map-by --map-by --role"
+    "-host --host -hosts -hostfile --hostfile -bind-to --bind-to -map-by --map-by"
 )
 
 
 def refuse_inner_launcher(options: Sequence[str], words: Sequence[str]) -> None:
-    """It would profile the launcher, as one rank, and none of the ranks that it starts."""
+    """It would profile the launcher, as one rank, and none of the ranks that it starts.
+
+    PyTorch's launchers are welcome: their ranks are their children, and join the run.
+    """
     name = os.path.basename(words[0])
-    head = next((i + 1 for i, word in enumerate(words[:3]) if word in _TORCH_MODULES), 1)
-    is_torch = name in ("torchrun", "deepspeed") or head > 1
-    if not is_torch and (name.partition(".")[0] not in LAUNCHERS or name.endswith((".py", ".sh"))):
+    if name.partition(".")[0] not in LAUNCHERS or name.endswith((".py", ".sh")):
         return
-    at = _program_index(words, head)
+    at = _program_index(words)
     launcher, program = list(words[:at]), list(words[at:]) or ["PROGRAM"]
-    if is_torch:
-        if {"-m", "--module"} & set(launcher[head:]):
-            program.insert(0, "-m")
-        dropped = ("-m", "--module", "--no-python", "--no_python")
-        own = [word for word in launcher[head:] if word not in dropped]
-        launcher = [name, *own, "--module"] if name == "deepspeed" else ["torchrun", *own, "-m"]
     line = shlex.join([*launcher, "hpcprof", "run", *options, *program])
     raise LaunchError(f"{launcher[0]} must come first, so that each rank is profiled; run: {line}")
 
@@ -44,8 +38,8 @@ def with_first_argument(words: Sequence[str], argument: str) -> list[str]:
     return [*words[: at + 1], argument, *words[at + 1 :]]
 
 
-def _program_index(words: Sequence[str], start: int) -> int:
-    for i in range(start, len(words)):
+def _program_index(words: Sequence[str]) -> int:
+    for i in range(1, len(words)):
         word = words[i]
         if word.startswith("-") or "=" in word or words[i - 1] in _WITH_A_VALUE.split():
             continue

@@ -83,7 +83,8 @@ def environment(
     env[protocol.SETTINGS_VARIABLE] = json.dumps(
         settings._replace(parent_of_python=parent)._asdict()
     )
-    env.pop(protocol.PYTHON_PID_VARIABLE, None)  # of a job that submitted this one
+    for name in (protocol.PYTHON_PID_VARIABLE, protocol.TORCH_VARIABLE):
+        env.pop(name, None)  # of a job that submitted this one
     if program.own_python:
         # Its sitecustomize takes this out again, before the script starts.
         env[protocol.BOOT_VARIABLE] = "1"

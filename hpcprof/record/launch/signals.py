@@ -10,10 +10,10 @@ import os
 import signal
 import time
 
+from hpcprof.record.outcome import STOPPING
 from hpcprof.record.spawn import spawn_helper
 from hpcprof.system import proc
 
-STOPPING = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU}
 FORWARDED = {
     *STOPPING,
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGABRT, signal.SIGURG),

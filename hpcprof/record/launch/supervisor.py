@@ -11,9 +11,9 @@ from hpcprof.record.job.description import Job
 from hpcprof.record.launch import closing, file_probe
 from hpcprof.record.launch import program as programs
 from hpcprof.record.launch.child import Child, end_as
-from hpcprof.record.launch.signals import FORWARDED, STOPPING, Forwarder
+from hpcprof.record.launch.signals import FORWARDED, Forwarder
 from hpcprof.record.notices import say
-from hpcprof.record.outcome import Closing, Outcome
+from hpcprof.record.outcome import STOPPING, Closing, Outcome
 from hpcprof.record.recorder import loop as recording
 from hpcprof.store import facts
 
@@ -25,6 +25,8 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     given = programs.launch_environment()  # first: the recorder may take the last descriptors
     recorder = _create_recorder(job, program)
     settings = recorder.settings() if recorder else job.settings(job.wanted_directory, 0)
+    if recorder and job.launch.launcher not in facts.TORCH_LAUNCHERS:
+        settings = settings._replace(may_start_ranks="pytorch" in settings.collectors)
     files, before_exec = file_probe.prepare(recorder, program)
     address = recorder.inbox.address if recorder else ""
     env = programs.environment(given, program, address, settings, files)

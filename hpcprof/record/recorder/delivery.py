@@ -79,12 +79,21 @@ class Delivery:
     ) -> None:
         self._directory, self._rank, self._n_ranks = directory, sheet.rank, sheet.n_ranks
         self._checkpoint, self._node = sheet.checkpoint, node
+        self._is_own_rank = False
         self._warnings = warnings
         self._journal: journal.Appender | None = None
         self._gather: _Queue | None = None
         self._writer: WriterProcess | None = None
         self.journal_has_gap = False
         self.closing: Closing | None = None
+
+    def move(self, directory: Path, rank: int, n_ranks: int, is_own_rank: bool) -> None:
+        """Go on in another journal. The writer stays with the run that it has."""
+        if self._journal:
+            self._journal.close()
+        self._directory, self._rank, self._n_ranks = directory, rank, n_ranks
+        self._journal, self._is_own_rank, self.journal_has_gap = None, is_own_rank, True
+        self._node = None
 
     def start_writer(self) -> None:
         try:
@@ -100,7 +109,7 @@ class Delivery:
         if self._directory:
             try:
                 self._journal = self._journal or journal.Appender(
-                    self._directory, os.uname().nodename, self._checkpoint
+                    self._directory, os.uname().nodename, self._checkpoint, self._is_own_rank
                 )
                 self.journal_has_gap = not self._journal.append(frame)
             except OSError as error:

@@ -17,9 +17,9 @@ class Message(NamedTuple):
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, address: str = "") -> None:
         # An abstract address has no file, so a kill leaves nothing behind.
-        self.address = f"hpcprof-{os.urandom(12).hex()}"
+        self.address = address or f"hpcprof-{os.urandom(12).hex()}"
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.bind("\0" + self.address)
         self._socket.listen(1024)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from hpcprof.record.collectors.base import Rank, Tick
 from hpcprof.record.job.description import Job
+from hpcprof.record.job.launchers import Launch
 from hpcprof.record.notices import Warnings, say
 from hpcprof.record.outcome import Outcome, from_exit_code
 from hpcprof.record.recorder import mismatch, ticks
@@ -20,6 +21,7 @@ from hpcprof.store.sheet import Sheet
 from hpcprof.wire import protocol
 
 if TYPE_CHECKING:
+    from hpcprof.record.recorder.own_ranks import OwnRanks
     from hpcprof.record.recorder.process_tree import ProcessTree
 
 CLAIM_TIMEOUT_SEC = 10
@@ -30,15 +32,20 @@ CLOSE_SEC, CLOSE_AFTER_FAILURE_SEC = 8.0, 2.0
 class Recorder:
     """`run` has a thread to itself under `hpcprof run`, so that no stall in it holds up the job."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, address: str = "", taken_over: Path | None = None) -> None:
+        """`taken_over`: for an own rank, the run in which it has its place already."""
         self.job = job
-        self.inbox = Inbox()
+        self.inbox = Inbox(address)
         self.sheet = Sheet(job.launch.rank, job.launch.size)
         self.warnings = Warnings(job.launch.rank)
         self._node = job.launch.fixed_node
-        self.warnings.directory = self.claimed = self._claim()
+        self.warnings.directory = self.claimed = taken_over or self._claim()
         self.directory = self.claimed or job.wanted_directory
         self.delivery = Delivery(self.claimed, self.sheet, self._node, self.warnings)
+        if taken_over:
+            self.delivery.move(taken_over, job.launch.rank, job.launch.size, is_own_rank=True)
+        self._has_writer = job.launch.rank == 0 and not taken_over
+        self._own_ranks: OwnRanks | None = None
         self.start = time.monotonic()
         self.outcome: Outcome | None = None
         self.peak_bytes = -1
@@ -54,6 +61,8 @@ class Recorder:
     def note_stop(self, signal: int) -> None:
         """A signal has asked the rank to stop, and SIGKILL may be close behind."""
         self._stop = self._stop or (signal, time.monotonic() - self.start)
+        if self._own_ranks:
+            self._own_ranks.pass_on(signal)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b".")
 
@@ -62,6 +71,17 @@ class Recorder:
             self.outcome = outcome
             with contextlib.suppress(BlockingIOError):
                 os.write(self._wake, b".")
+
+    def move(self, directory: Path, launch: Launch | None) -> None:
+        """Go on as one of the program's own ranks, or with None as their launcher."""
+        self._rank.is_launcher = launch is None
+        if launch:
+            self.job.launch = launch
+            self.sheet.rank, self.sheet.n_ranks = launch.rank, launch.size
+            self._rank.number = launch.rank
+            self.job.put_facts(self.sheet, os.environ)
+            self.sheet.fact(facts.STARTED_BY_PROGRAM, True)
+        self.delivery.move(directory, self.sheet.rank, self.sheet.n_ranks, launch is not None)
 
     def run(self, tree: "ProcessTree", not_the_programs: int) -> None:
         """Record until `note_end`, or until a Session says that it is over."""
@@ -72,8 +92,8 @@ class Recorder:
         launch, config = self.job.launch, self.job.config
         self._not_the_programs = not_the_programs
         self.job.put_facts(self.sheet, os.environ)
-        rank = Rank(launch.rank, self.directory, self.start, self.warnings.add)
-        self._collectors = Collectors(rank, self.sheet, config.collectors, tree.root)
+        self._rank = Rank(launch.rank, self.directory, self.start, self.warnings.add)
+        self._collectors = Collectors(self._rank, self.sheet, config.collectors, tree.root)
         for fd in self.own_ledgers:
             self._collectors.adopt(os.dup(fd), tree.root)
         self._tree = tree
@@ -81,7 +101,7 @@ class Recorder:
         self._rows = StatusRows(self.sheet, self.start, sampled)
         self._next_tick = self._next_glance = 0.0
         self._send_batch()
-        if launch.rank == 0:
+        if self._has_writer:
             self.delivery.start_writer()
         ended_by_session = False
         while not self.last_batch_sent.is_set():
@@ -90,7 +110,25 @@ class Recorder:
         if self._is_awaited:
             self.delivery.leave_closing_to_last_rank()
         patience_sec = CLOSE_SEC if self.outcome.status == 0 else CLOSE_AFTER_FAILURE_SEC
-        self.delivery.close(time.monotonic() + patience_sec, gather_is_open=ended_by_session)
+        deadline = time.monotonic() + patience_sec
+        if self._own_ranks and not self._is_awaited:
+            self._own_ranks.wait(deadline - 0.6 * patience_sec)
+        self.delivery.close(deadline, gather_is_open=ended_by_session)
+        if self._own_ranks and self._rank.is_launcher:
+            self._close_as_launcher(self._own_ranks.size, self.outcome)
+
+    def _close_as_launcher(self, n_ranks: int, outcome: Outcome) -> None:
+        """The closing line tells of the ranks, unless it was only the launcher that failed."""
+        closing = self.delivery.closing
+        if not closing or (outcome.status and not (closing.status or closing.signal)):
+            self.delivery.closing, n_ranks = None, 1
+        self.job.launch = self.job.launch._replace(size=n_ranks)
+
+    def _admit(self, fd: int, pid: int) -> None:
+        from hpcprof.record.recorder.own_ranks import OwnRanks
+
+        self._own_ranks = self._own_ranks or OwnRanks(self, self._tree.other_ranks)
+        self._own_ranks.admit(fd, pid)
 
     def _step(self) -> bool:
         """Wait for the next thing to do, and do it. True if a Session has ended."""
@@ -111,12 +149,14 @@ class Recorder:
                 self._collectors.adopt(message.fd, message.pid)
             elif message.kind == protocol.GATHER and message.fd is not None:
                 self.delivery.attach_gather(message.fd)
+            elif message.kind == protocol.JOIN and message.fd is not None:
+                self._admit(message.fd, message.pid)
             elif message.kind == protocol.END:
                 self.note_end(from_exit_code(time.monotonic(), int(message.text)))
                 outcome = self.outcome
         if protocol.DRAIN in kinds:
             self._collectors.drain()
-        batch_now |= bool(outcome or kinds & {protocol.BATCH, protocol.GATHER})
+        batch_now |= bool(outcome or kinds & {protocol.BATCH, protocol.GATHER, protocol.JOIN})
         if batch_now or time.monotonic() >= self._next_tick:
             self._send_batch(outcome, full=protocol.GATHER in kinds)
         elif time.monotonic() >= self._next_glance:
@@ -145,6 +185,11 @@ class Recorder:
         # A rank that was told to stop is no news to the launcher, and a Session does not end it.
         if outcome and not (self._stop or self._not_the_programs) and self.job.launch.size != 1:
             tick.has_failed, tick.is_awaited = outcome.status != 0, outcome.signal != 0
+        tick.is_awaited &= not self._rank.is_launcher
+        if self._own_ranks:
+            tick.left_out = set(self._tree.other_ranks)
+            # The kernel's last totals would hold those of the other ranks.
+            outcome = outcome and Outcome(*outcome[:3])
         tick.ended_badly = outcome is not None and outcome.status != 0
         tick.is_stopping = bool(self._stop)
         self._collectors.collect(tick)

@@ -46,11 +46,11 @@ def _answer(answer: dict[str, Any]) -> None:
     os.write(1, json.dumps(answer).encode() + b"\n")
 
 
-def _exit_code(program_pid: int, start_ticks: int) -> int | None:
+def wait_for_exit_code(program_pid: int, start_ticks: int) -> int | None:
     """Wait for the program to die. Only a parent is told how, but a zombie shows it to all."""
     # The end of stdin is only a hint: forks hold it open, and exec or os.closerange close it.
     poll = select.poll()
-    poll.register(0, select.POLLIN)
+    poll.register(0, select.POLLRDHUP)
     hinted = False
     with contextlib.suppress(*proc.GONE):
         while (stat := proc.stat(program_pid)).start_ticks == start_ticks:
@@ -63,7 +63,7 @@ def _exit_code(program_pid: int, start_ticks: int) -> int | None:
 
 
 def _watch(recorder: Recorder, program_pid: int, start_ticks: int) -> None:
-    code = _exit_code(program_pid, start_ticks)
+    code = wait_for_exit_code(program_pid, start_ticks)
     now = time.monotonic()
     recorder.note_end(Outcome(now) if code is None else from_exit_code(now, code))
 

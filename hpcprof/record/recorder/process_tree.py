@@ -37,6 +37,9 @@ class ProcessTree:
     def __init__(self, root: int) -> None:
         self.root = root
         self.io_sec = 0.0
+        self.other_ranks: set[int] = set()  # that it has started; see own_ranks.py
+        self._reaped: tuple[float, float, int, int, int] = 0.0, 0.0, 0, 0, 0  # at the last sample
+        self._doubtful_samples = 0
         self._busiest = root
         self._glanced_at = self._sampled_at = time.monotonic()
         self._threads: dict[int, tuple[int, int]] = {}  # nanoseconds running, and ready to run
@@ -49,15 +52,16 @@ class ProcessTree:
         self._earlier = self.sample(self.pids(leave_out)) or self._earlier
 
     def pids(self, leave_out: int) -> list[int]:
-        """The live processes, the root first, without `leave_out` and those below it."""
-        found = [self.root]
+        """The live processes, the root first, without `leave_out`, other ranks, and all below."""
+        found, others = [self.root], {leave_out, *self.other_ranks}
         for pid in found:
-            found += [child for child in _children(pid) if child != leave_out]
+            found += [child for child in _children(pid) if child not in others]
         return found
 
     def sample(self, pids: list[int]) -> Usage | None:
         """Totals so far. A process's own include the children that it has reaped."""
         cpu, held, system, read, written, stored = {}, {}, 0.0, 0, 0, 0
+        reaped_system = 0.0
         _files.close_unused()
         for pid in pids:
             with contextlib.suppress(*proc.GONE):
@@ -65,6 +69,7 @@ class ProcessTree:
                 reaped_sec = stat.reaped_user_sec + stat.reaped_system_sec
                 cpu[pid] = stat.user_sec + stat.system_sec, reaped_sec
                 system += stat.system_sec + stat.reaped_system_sec
+                reaped_system += stat.reaped_system_sec
                 held[pid] = Process(stat.parent, stat.is_fork, pages.pages(pid, _files.read))
                 own_read, own_written = proc.io_bytes(pid, _files.read)
                 read, written = read + own_read, written + own_written
@@ -74,6 +79,8 @@ class ProcessTree:
         self._busiest = max(cpu, key=cpu.__getitem__)
         busy = self._count_busy_threads(pids)
         cpu_sec = sum(map(sum, cpu.values()))
+        reaped_sec = sum(sec for _, sec in cpu.values())
+        self._leave_out_reaped_ranks((reaped_sec, reaped_system, read, written, stored))
         earlier = self._earlier
         return Usage(
             max(cpu_sec - earlier.cpu_sec, 0.0),
@@ -85,6 +92,23 @@ class ProcessTree:
             max(written - earlier.write_bytes, 0),
             max(stored - earlier.stored_bytes, 0),
         )
+
+    def _leave_out_reaped_ranks(self, reaped: tuple[float, float, int, int, int]) -> None:
+        """The kernel adds a rank's totals to those of the parent that reaps it. Take them out.
+
+        That happened before this sample was read, or just after. The kernel does not keep a
+        parent's own I/O apart, so that is lost for these two ticks.
+        """
+        if gone := {pid for pid in self.other_ranks if not os.path.exists(f"/proc/{pid}")}:
+            self.other_ranks -= gone
+            self._doubtful_samples = 2
+        if self._doubtful_samples:
+            self._doubtful_samples -= 1
+            names = ("cpu_sec", "system_sec", "read_bytes", "write_bytes", "stored_bytes")
+            for name, now, before in zip(names, reaped, self._reaped, strict=True):
+                total = getattr(self._earlier, name) + max(now - before, 0)
+                self._earlier = self._earlier._replace(**{name: total})
+        self._reaped = reaped
 
     def glance(self) -> None:
         """Count the time since the last glance as I/O if the busiest process is held up in it."""

@@ -40,7 +40,7 @@ class Writer:
         self._live: profile_writer.LiveProfile | None = None
         self._flushed: object = None
         self._heard: Array = np.zeros(0)  # by rank, when the gather last brought it
-        self._gaps = 0
+        self._gaps = self._n_restarts = 0
         self._followed = -math.inf
         self._lazy_rounds = 0
         self._mirrored = 0  # batches
@@ -93,7 +93,8 @@ class Writer:
         self._follow_if_due()
         if self._is_journaled and self._end.poll(0):
             return  # the job is waiting for the closed profile
-        if self._live is None or not self._is_journaled or now >= self._raw_due:
+        is_outdated = merged.n_restarts != self._n_restarts
+        if self._live is None or is_outdated or not self._is_journaled or now >= self._raw_due:
             self._flush()
             age_sec = now - self._started
             if age_sec > START_SEC:
@@ -162,7 +163,8 @@ class Writer:
         merged.settle()
         version = merged.n_batches, merged.ranks.tobytes(), sum(merged.offsets.values())
         if version != self._flushed:
-            if self._live is None:
+            if self._live is None or merged.n_restarts != self._n_restarts:
+                self._n_restarts = merged.n_restarts
                 self._live = profile_writer.LiveProfile(merged, self._directory)
             self._live.flush(self._cpu_sec())
             self._flushed = version

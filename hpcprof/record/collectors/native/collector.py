@@ -70,12 +70,14 @@ class NativeCollector(Collector):
 
     def _sample(self, sampler: Sampler, tick: Tick) -> None:
         self._choose_threads(tick)
-        request = wire.request([] if tick.last else tick.pids, *self._watched)
+        pids = [*(-pid for pid in tick.left_out), *tick.pids]
+        request = wire.request([] if tick.last else pids, *self._watched)
         if not self._held:
             self._held_since = time.monotonic()
         for record in sampler.ask(request, _patience_sec(tick), again=tick.last):
             if isinstance(record, wire.Stack):
-                self._held.append(record)
+                if record.pid not in tick.left_out:
+                    self._held.append(record)
             else:
                 self._frames.take(record)
         self._choose_threads(tick)
