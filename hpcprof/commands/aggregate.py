@@ -68,9 +68,9 @@ def _plot(rows: Sequence[RunRates], path: Path) -> str:
         raise HpcprofError(f"{path}: not written, as no whole run has a rate or a finished time")
     if path.suffix.lower() == ".svg":
         return svg.render(models)
-    from hpcprof.views.scaling import html  # Plotly is slow to import
+    from hpcprof.views.scaling import html  # Jinja is slow to import
 
-    return html.render(models)
+    return html.render(models, rows)
 
 
 @contextlib.contextmanager

@@ -2,15 +2,18 @@
 
 import argparse
 import math
+from pathlib import Path
 
 from hpcprof.analysis.across_runs.compare import compare, failures
+from hpcprof.commands.page_file import check_page_path, write_page
 from hpcprof.run import load
 from hpcprof.views import terminal
 from hpcprof.views.terminal.comparison import as_json, sections
 
 EXAMPLE = """\
 hpcprof compare runs/before runs/after
-hpcprof compare runs/main runs/branch --fail-above 5%"""
+hpcprof compare runs/main runs/branch --fail-above 5%
+hpcprof compare runs/before runs/after --html change.html"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a rate or peak memory, or if one region grew by this much of the whole job",
     )
     parser.add_argument("--json", action="store_true", help="print every change as JSON")
+    parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="write a self-contained page instead of text"
+    )
 
 
 def _share(text: str) -> float:
@@ -38,10 +44,16 @@ def _share(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.html:
+        check_page_path(args.html)
     comparison = compare(load(args.a), load(args.b))
     failed = [] if args.fail_above is None else failures(comparison, args.fail_above)
+    if args.html:
+        from hpcprof.views.page.comparison import render
+
+        write_page(args.html, render(comparison, args.fail_above, failed))
     if args.json:
         print(as_json(comparison, args.fail_above, failed), end="")
-    else:
+    elif not args.html:
         terminal.show(sections(comparison, args.fail_above, failed))
     return 1 if failed else 0

@@ -1,15 +1,13 @@
 """`hpcprof report`: what happened in a run, and what to change."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from hpcprof.analysis.monitor_file import MonitorFile, read_monitor_file
 from hpcprof.analysis.thresholds import DEFAULTS
-from hpcprof.errors import HpcprofError
+from hpcprof.commands.page_file import check_page_path, write_page
 from hpcprof.run import Run, load
 from hpcprof.store.profile import NotAProfileError
-from hpcprof.text import printable
 from hpcprof.views import terminal
 from hpcprof.views.export.report_json import report_json
 from hpcprof.views.model import BRIEF, FULL
@@ -44,31 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if args.html:
-        _check_page_path(args.html)
+        check_page_path(args.html)
     source = _read(args.path, args.config)
     if args.html:
         from hpcprof.views import page
 
-        args.html.write_text(page.render(source), encoding="utf-8")
-        print(f"hpcprof: wrote {printable(str(args.html))}", file=sys.stderr)
+        write_page(args.html, page.render(source))
     if args.json:
         print(report_json(source, uncut=args.all))
     elif not args.html:
         detail = FULL if args.all else BRIEF
         terminal.show(build(source, detail), detail)
     return 0
-
-
-def _check_page_path(path: Path) -> None:
-    """If FILE is forgotten, `--html` takes the run's path for it. That must not be overwritten."""
-    if path.is_dir():
-        raise HpcprofError(f"{path}: is a directory; name the page, as in --html report.html")
-    if not path.parent.is_dir():
-        raise HpcprofError(f"{path.parent}: no such directory; make it, or put the page elsewhere")
-    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
-        with path.open("rb") as file:
-            if not b"<!DOCTYPE html>".startswith(file.read(15)):
-                raise HpcprofError(f"{path}: exists and is not a page; name another file")
 
 
 def _read(path: Path | None, config: str | None) -> Run | MonitorFile:

@@ -145,6 +145,9 @@ class Epoch(NamedTuple):
     elapsed_sec: float  # at its end
     time_sec: float
     samples: float
+    # Over the phase's epochs up to this one, also those that were thinned out.
+    total_sec: float = NAN
+    total_samples: float = NAN
 
 
 @table("scalars", 7, series=True)
@@ -155,6 +158,9 @@ class Scalar(NamedTuple):
     position: int  # among the values of this key; `index` in a Run
     elapsed_sec: float
     value: float
+    # Over the key's finite values up to this one, also those that were thinned out.
+    total: float = NAN
+    counts: int = -1
 
 
 @table("scalar_totals", 8)

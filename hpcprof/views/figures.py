@@ -60,6 +60,24 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
+def digits_to_tell(low: float, high: float, of_range: int) -> int:
+    """How many digits show values between these two to `of_range` digits of their distance."""
+    if not high > low:
+        return of_range
+    return min(of_range + int(math.log10(max(max(-low, high) / (high - low), 1))), 17)
+
+
+def logged(value: float, digits: int = 0) -> str:
+    """A value that the program logged. Its NaN was observed."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{'-' * (value < 0)}infinite"
+    return (
+        f"{value:,.{digits}g}"
+        if digits > 4 and digits > math.log10(abs(value) or 1)
+        else number(value)
+    )
+
+
 def plural(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

@@ -130,6 +130,7 @@ class Table:
     weight: str = ""  # a cut keeps the rows with the most in this column, or else the first
     is_tree: bool = False  # names are indented by the column "depth"
     bars: tuple[str, str] | None = None  # columns for the page's bars: time, and waiting within it
+    only_if_picked: bool = False  # the page shows it only for the ranks that the reader picks
 
     def priorities(self) -> np.ndarray:
         """For each row, how many others a cut would keep before it."""
@@ -180,14 +181,16 @@ class Plot:
 
 @dataclass(frozen=True)
 class Frame:
-    """A box of a flame graph. Times are per rank, and include the children's."""
+    """A box of a flame graph. Times are means over all ranks, and include the children's."""
 
     parent: int  # an earlier frame's index; -1 for the first
     name: str
     place: str
     time_sec: float
     wait_sec: float | None
-    words: str  # the same, for the tooltip
+    lines: Sequence[tuple[int, float]] = ()  # its costliest source lines, each with its time
+    n_ranks: int | None = None  # that entered it, where not all did
+    before_sec: float | None = None  # its time in run A, in a comparison
 
 
 @dataclass(frozen=True)
@@ -195,6 +198,9 @@ class Flame:
     name: str
     title: str
     frames: Sequence[Frame]
+    n_ranks: int = 1
+    by_rank: pd.DataFrame | None = None  # rank, frame; time_sec and wait_sec without the children's
+    least_share: float = 0.0  # of a rank's time; smaller frames count in their callers there
 
 
 @dataclass(frozen=True)

@@ -146,12 +146,10 @@ def test_the_page_holds_plotly_the_rates_and_the_ideal(results, capsys):
     page = (results.parent / "plot.html").read_text()
     assert len(page) > 1e6
     assert not re.search("<script[^>]* src=", page)
-    assert "<h2>z&lt;script&gt;</h2>" in page
-    first, second = (
-        json.JSONDecoder().raw_decode(page, found.end())[0]
-        for found in re.finditer(r'newPlot\(\s*"plot-\d",\s*', page)
-    )
-    assert [(trace["x"], trace["y"]) for trace in first[:2] + first[6:8]] == [
+    assert "<h2>z&lt;script&gt; " in page
+    plots = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["plots"]
+    rates, efficiency, second = (plots[name][0]["data"] for name in ("0-0", "0-2", "1-0"))
+    assert [(trace["x"], trace["y"]) for trace in rates[:2] + efficiency[:2]] == [
         ([1, 4], [1000, 4000]),
         ([1, 2, 4], [1000, 1600, 2000]),
         ([1, 4], [100, 100]),

@@ -64,7 +64,7 @@ def open_page(driver, path):
     driver.get_log("browser")
     requests(driver)
     driver.get(path.as_uri())
-    drawn = "return !document.querySelector('figure') || document.body.dataset.drawn"
+    drawn = "return document.body.dataset.drawn"
 
     def is_drawn():
         assert console(driver) == []

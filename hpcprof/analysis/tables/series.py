@@ -47,7 +47,8 @@ def phases(records: Records) -> pd.DataFrame:
 
 @reader
 def epochs(records: Records) -> pd.DataFrame:
-    """rank, phase, epoch, elapsed_sec (at its end), time_sec, samples, rate. May be thinned."""
+    """rank, phase, epoch, elapsed_sec (at its end), time_sec, samples, rate. May be thinned to the
+    slowest epochs; total_sec and total_samples cover all epochs up to this one."""
     frame = records.frame("epochs", order=_in_order(records.table("epochs"), "phase", "epoch"))
     counted = frame["phase"].isin(frame.loc[frame["samples"] > 0, "phase"].unique())
     frame["samples"] = frame["samples"].where(counted)
@@ -71,7 +72,8 @@ def rates(records: Records) -> pd.DataFrame:
 
 @reader
 def scalars(records: Records) -> pd.DataFrame:
-    """Logged values: rank, key, index, elapsed_sec, value. May be thinned."""
+    """Logged values: rank, key, index, elapsed_sec, value. May be thinned to the highs and lows;
+    total and counts cover all finite values up to this one."""
     order = _in_order(records.table("scalars"), "key", "position")
     return records.frame("scalars", order=order).rename(columns={"position": "index"})
 
@@ -80,6 +82,22 @@ def scalars(records: Records) -> pd.DataFrame:
 def scalar_totals(records: Records) -> pd.DataFrame:
     """Per rank and key, over all values: rank, key, counts, total, minimum, maximum, last."""
     return records.frame("scalar_totals")
+
+
+@reader
+def non_finite_scalars(records: Records) -> pd.DataFrame:
+    """Per key that became NaN or infinite, the earliest first. Of its first such value: key, rank,
+    index, elapsed_sec, value. counts: how many there were, on all ranks."""
+    table = records.table("scalars")
+    rows = records.frame("scalars", order=np.flatnonzero(~np.isfinite(table["value"])))
+    first = rows.sort_values(["elapsed_sec", "position"]).drop_duplicates("key")
+    first = first.rename(columns={"position": "index"}).reset_index(drop=True)
+    first = first[["key", "rank", "index", "elapsed_sec", "value"]].assign(counts=0)
+    if len(first):  # thinning keeps the first of them, and the newest value of all
+        logged = (scalars(records).groupby(["key", "rank"])["index"].max() + 1).groupby("key").sum()
+        finite = scalar_totals(records).groupby("key")["counts"].sum()
+        first["counts"] = first["key"].map(logged.sub(finite, fill_value=0)).clip(1).astype(int)
+    return first
 
 
 @reader

@@ -60,8 +60,15 @@ def has_crashed() -> bool:
 
 
 def _shortened(text: str) -> str:
-    extra, half = len(text) - MAX_MESSAGE_LENGTH, MAX_MESSAGE_LENGTH // 2
-    return text if extra <= 0 else f"{text[:half]} [{extra} characters cut] {text[-half:]}"
+    """Without its middle. The cuts fall between words, where there are words."""
+    if len(text) <= MAX_MESSAGE_LENGTH:
+        return text
+    half = MAX_MESSAGE_LENGTH // 2
+    head, tail = text[:half], text[-half:]
+    head = head[: max(head.rfind(" ", -40), head.rfind("\n", -40), 0) or half]
+    gaps = (at for at in (tail.find(" ", 0, 40), tail.find("\n", 0, 40)) if at >= 0)
+    tail = tail[min(gaps, default=-1) + 1 :]
+    return f"{head} [{len(text) - len(head) - len(tail)} characters cut] {tail}"
 
 
 def _traceback(error: BaseException) -> str:

@@ -87,7 +87,9 @@ class PhaseCollector(Collector):
             del phase.heard[next(iter(phase.heard))]
         epoch = phase.history.totals.epochs - 1 + min(more.epochs, 0)
         elapsed_sec = ended.moment - self.rank.start
-        phase.series.add(schema.Epoch(name, epoch, elapsed_sec, ended.time_sec, ended.samples))
+        so_far = phase.history.totals[1:3] if more.epochs > 0 else ()
+        point = schema.Epoch(name, epoch, elapsed_sec, ended.time_sec, ended.samples, *so_far)
+        phase.series.add(point)
 
     def _read_ledgers(self) -> dict[str, PhaseTotals]:
         live: list[tuple[str, PhaseTotals]] = []

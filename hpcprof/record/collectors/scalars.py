@@ -36,13 +36,14 @@ class _Key:
         self.minimum = self.maximum = self.last = NAN
 
     def add(self, elapsed_sec: float, value: float) -> None:
-        self.series.add(Scalar(self.name, self.position, elapsed_sec, value))
-        self.position += 1
         self.last = value
         if math.isfinite(value):
             self.counts += 1
             self.total += value
             self.minimum, self.maximum = min(value, self.minimum), max(value, self.maximum)
+        point = Scalar(self.name, self.position, elapsed_sec, value, self.total, self.counts)
+        self.series.add(point)
+        self.position += 1
 
 
 class ScalarCollector(Collector):

@@ -60,15 +60,14 @@ class Grid:
         return result
 
     def peaks(self, column: str) -> Array:
-        """The highest level in each bin. A bin between two ticks gets the later one's."""
-        result = self._empty()
+        """The highest level in each bin, on a line from tick to tick. A level that is only held
+        over from a tick would make a steady rise look like steps."""
+        result, ends = self._empty(), self.edges_sec[1:]
         for rank, time_sec, level in self._series(column):
-            begins, ends = self.edges_sec[:-1], self.edges_sec[1:]
-            following = np.minimum(np.searchsorted(time_sec, ends), len(level) - 1)
-            bins = np.clip(np.searchsorted(ends, time_sec[1:]), 0, len(ends) - 1)
-            np.fmax.at(result[rank], bins, level[1:])
-            between = np.isnan(result[rank]) & (ends > time_sec[0]) & (begins < time_sec[-1])
-            result[rank, between] = level[following[between]]
+            time_sec, level = time_sec[np.isfinite(level)], level[np.isfinite(level)]
+            result[rank] = np.interp(ends, time_sec, level, left=np.nan, right=np.nan)
+            bins = np.clip(np.searchsorted(ends, time_sec), 0, len(ends) - 1)
+            np.fmax.at(result[rank], bins, level)
         return result
 
     def _empty(self) -> Array:

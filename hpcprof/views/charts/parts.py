@@ -13,14 +13,17 @@ from hpcprof.text import printable
 CONFIG = {
     "displaylogo": False,
     "responsive": True,
-    "modeBarButtons": [["toImage", "resetScale2d"]],  # the default set can upload the plot
+    "doubleClick": False,  # plots.js goes back itself, on all the plots that zoom together
+    "showTips": False,
+    "modeBarButtons": [["toImage"]],  # the default set can upload the plot
 }
 # Okabe and Ito's colours, which people with any colour vision can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # As in page.css. Wherever time is split, blue is work and orange waiting.
 WORK, LIMIT, ESTIMATE, _PURPLE, WAIT, SKY, _BLACK = COLOURS
 CATEGORIES = (WORK, WAIT, ESTIMATE, _PURPLE, SKY, LIMIT, "#777777")
-_BAND = "rgba(0,114,178,0.16)"
+TIME_UNITS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+_BAND = "rgba(40,140,200,0.22)"
 _MOST_MARKERS = 40
 
 Trace = dict[str, Any]
@@ -55,11 +58,8 @@ def packed(ranks: Array) -> dict[str, str]:
 
 def time_unit(longest_sec: float) -> tuple[str, float]:
     """A unit that suits a time, and the seconds in it."""
-    if longest_sec < 0.1:
-        return "ms", 1e-3
-    if longest_sec < 600:
-        return "s", 1.0
-    return ("min", 60.0) if longest_sec < 3 * 3600 else ("h", 3600.0)
+    unit = list(TIME_UNITS)[sum(bool(longest_sec >= least) for least in (0.1, 600, 3 * 3600))]
+    return unit, TIME_UNITS[unit]
 
 
 def byte_unit(largest_bytes: float) -> tuple[str, float]:

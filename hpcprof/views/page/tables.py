@@ -1,40 +1,95 @@
 """A `Table` as rows for the page, which sorts them by their figures and not by their wording."""
 
+import math
 from dataclasses import dataclass
+from html import escape
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
-from hpcprof.views.model import PAGE, Column, Table, Text, more
+from hpcprof.views.figures import plural
+from hpcprof.views.model import PAGE, Column, Table, Text, more, note
+from hpcprof.views.page.packing import compact
 
 MOST_ROWS = 512
+MOST_SPARE_ROWS = 24_576  # kept out of sight for the rank picker, the same number for each rank
+_LONG_NAME = 24
 
 
 @dataclass(frozen=True)
-class Row:
-    cells: tuple[tuple[str, float | None], ...]  # each text, and the figure that it sorts by
-    bar: tuple[float, float]  # work and wait, as shares of the longest row
-    depth: int
-    is_folded: bool  # until the reader asks for all rows
+class Layout:
+    columns: list[Column]
+    rows: list[str]  # as HTML
+    notes: list[Text]
+    sorts: bool  # it does not if its figures came as text
+    is_split: bool  # the bars tell work from waiting
+    has_work: bool
+    is_folded: bool  # some rows wait until the reader asks for all
+    owner: str  # "rank" or "host", if the rank picker chooses among the rows by that column
+    spare: Any  # the rows that only the picker shows: their owners, and their HTML
 
 
-def lay_out(table: Table) -> tuple[list[Column], list[Row], list[Text], bool]:
-    """The columns, the rows, the notes below them, and whether the bars tell work from waiting."""
+def lay_out(table: Table) -> Layout:
+    keys = [column.key for column in table.columns]
+    owner = next((key for key in ("rank", "host") if key in keys and not table.is_tree), "")
     priorities = table.priorities()
-    frame = table.frame[priorities < MOST_ROWS]
+    is_shown = priorities < (0 if table.only_if_picked else MOST_ROWS)
+    is_kept = is_shown.copy()
+    if owner:
+        owners = table.frame[owner].iloc[order := np.argsort(priorities)]
+        each = max(MOST_SPARE_ROWS // max(owners.nunique(), 1), 1)
+        is_kept[order] |= owners.groupby(owners.to_numpy()).cumcount().to_numpy() < each
+    frame, is_shown = table.frame[is_kept], is_shown[is_kept]
     columns, notes = table.observed(frame, PAGE)
-    cells = []
-    for column in columns:
-        texts = [shorten(text, MOST_NAME_CELLS).rstrip() for text in column.texts(frame, PAGE)]
-        figures = frame[column.key].to_numpy(float) if column.unit else np.full(len(frame), np.nan)
-        values = np.where(np.isnan(figures), None, figures.clip(-1e308, 1e308))  # type: ignore[call-overload]
-        cells.append(zip(texts, values, strict=True))
+    sorts = all(is_numeric_dtype(frame[c.key].infer_objects()) for c in columns if c.unit)
+    cells = [_cells(column, frame, is_shown, sorts) for column in columns]
     times = frame[list(table.bars)].to_numpy(float).T if table.bars else np.zeros((2, len(frame)))
-    time, wait = np.nan_to_num(times) / (np.nan_to_num(times).max(initial=0.0) or 1.0)
-    bars = zip(np.maximum(time - wait, 0), wait, strict=True)
-    depths = frame["depth"].tolist() if table.is_tree else [0] * len(frame)
+    time, wait = 100 * np.nan_to_num(times) / (np.nan_to_num(times).max(initial=0.0) or 1.0)
+    work = np.maximum(time - wait, 0)
+    if table.bars:
+        bar = '<td class="bar"><i style="width:{:.1f}%"></i><i style="width:{:.1f}%"></i></td>'
+        cells.insert(sum(not c.unit for c in columns), list(map(bar.format, work, wait)))
     # A button to unfold two rows would take as much room as they do.
-    folded = (priorities[priorities < MOST_ROWS] >= table.most) & (len(frame) > table.most + 2)
-    rows = list(map(Row, zip(*cells, strict=True), bars, depths, folded))
+    folded = (priorities[is_kept] >= table.most) & (len(frame) > table.most + 2) & is_shown
+    marks = [np.where(folded, ' class="folded"', "").tolist()]
+    if table.is_tree:
+        marks.append([f' data-depth="{n}" style="--depth:{n}"' for n in frame["depth"]])
+    names = [_owner(name) for name in frame[owner].tolist()] if owner else [""] * len(frame)
+    marks.append([f' data-owner="{escape(name)}"' if owner else "" for name in names])
+    rows = [
+        f"<tr{''.join(attributes)}>{''.join(row)}</tr>"
+        for attributes, row in zip(zip(*marks, strict=True), zip(*cells, strict=True), strict=True)
+    ]
+    spare = [(names[i], rows[i]) for i in np.flatnonzero(~is_shown)]
+    if spare and not table.only_if_picked:
+        hidden = plural(len(spare), f"more {table.noun}")
+        notes.append(note(f"({hidden}; pick ranks at the top of the page to see theirs)"))
     notes += more(len(table.frame) - len(frame), table.noun, PAGE)
-    return columns, rows, notes, bool(np.isfinite(times[1]).any())
+    shown = [rows[i] for i in np.flatnonzero(is_shown)]
+    looks = bool(np.isfinite(times[1]).any()), bool(work.any()), bool(folded.any())
+    return Layout(columns, shown, notes, sorts, *looks, owner, compact(spare))
+
+
+def _owner(name: Any) -> str:
+    return shorten(name, MOST_NAME_CELLS) if isinstance(name, str) else f"{name:.0f}"
+
+
+def _cells(column: Column, frame: pd.DataFrame, is_shown: np.ndarray, sorts: bool) -> list[str]:
+    texts = column.texts(frame, PAGE)
+    safe = {text: escape(shorten(text, MOST_NAME_CELLS).rstrip()) for text in set(texts)}
+    if not column.unit:
+        kinds = ("name", "name long")
+        return [f'<td class="{kinds[len(t) > _LONG_NAME]}">{safe[t]}</td>' for t in texts]
+    if not sorts:
+        return [f"<td>{safe[text]}</td>" for text in texts]
+    figures = frame[column.key].to_numpy(float).clip(-1e308, 1e308).tolist()
+    digits = np.where(is_shown, 10, 6 if column.key in ("rank", "peer") else 3).tolist()
+    return [
+        f'<td class="note">{safe[text]}</td>'
+        if math.isnan(figure)
+        else f'<td data-v="{figure:.{n}g}">{safe[text]}</td>'
+        for text, figure, n in zip(texts, figures, digits, strict=True)
+    ]

@@ -1,100 +1,91 @@
-"""The scaling plot as one page, with Plotly inside it so that it needs no network."""
+"""The scaling plots, and the table of their figures, as one page."""
 
-from collections.abc import Mapping
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from math import log10
+from typing import Any
 
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
+import pandas as pd
 
-from hpcprof.views.charts.parts import CONFIG, plain
-from hpcprof.views.scaling.panels import Panel, log_ticks, tick_label
+from hpcprof.analysis.across_runs.scaling import RunRates, by_kind
+from hpcprof.text import printable
+from hpcprof.views.aligned import shorten
+from hpcprof.views.charts.parts import Trace, axis, plain
+from hpcprof.views.model import Block, Column, Plot, Section, Table, View, note
+from hpcprof.views.page.document import document
+from hpcprof.views.scaling.panels import Curve, Panel, log_ticks, tick_label
+from hpcprof.views.scaling.table import BASIS_NAMES, SHOWN, configuration
 
-_PAGE = """<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>Scaling</title><link rel="icon" href="data:,">
-<style>
-body {{ font: 15px system-ui, sans-serif; color: #222; margin: 1.5em auto; max-width: 1500px;
-        padding: 0 1em }}
-h2 {{ margin: 1em 0 0; overflow-wrap: anywhere }}
-</style></head><body>
-<h1>Scaling</h1>
-<p>Dashed lines are ideal scaling. A solid line joins the best run at each rank count.
-Click a name to hide it.</p>
-{sections}
-</body></html>
-"""
+_HOW = (
+    "Dashed lines are ideal scaling. A solid line joins the best run at each rank count. "
+    "Click a name to hide it."
+)
+_GREY = "#808080"  # shows on a light page and on a dark one, as black would not
 
 
-def render(models: Mapping[str, list[Panel]]) -> str:
-    sections = [
-        f"<h2>{escape(model)}</h2>\n"
-        + _figure(panels).to_html(
-            full_html=False,
-            include_plotlyjs=i == 0,
-            div_id=f"plot-{i}",
-            config=CONFIG,
-        )
-        for i, (model, panels) in enumerate(models.items())
-    ]
-    return _PAGE.format(sections="\n".join(sections))
+def render(models: Mapping[str, list[Panel]], rows: Sequence[RunRates]) -> str:
+    sections = []
+    for i, (model, panels) in enumerate(models.items()):
+        height_px = 300 + 20 * max(len(panel.curves) for panel in panels)
+        blocks: list[Block] = [
+            Plot(f"{i}-{j}", panel.title, [_view(panel)], height_px)
+            for j, panel in enumerate(panels)
+        ]
+        own = [row for group in by_kind(rows) for row in group if printable(row.model) == model]
+        sections.append(Section(model, [*blocks, note(_HOW), _table(f"scaling-{i}", own)]))
+    return document("Scaling", sections)
 
 
-def _figure(panels: list[Panel]) -> go.Figure:
-    figure = make_subplots(
-        cols=len(panels), subplot_titles=[panel.title for panel in panels], horizontal_spacing=0.08
-    )
-    named: set[str] = set()
-    for column, panel in enumerate(panels, 1):
-        for curve in panel.curves:
-            name = plain(curve.name)
-            alike = {"legendgroup": name, "mode": "lines", "showlegend": False, "hoverinfo": "skip"}
-            ideal_colour = "#777" if panel.unit == "%" else curve.colour
-            traces = [
-                go.Scatter(
-                    x=[ranks for ranks, _ in curve.ideal],
-                    y=[value for _, value in curve.ideal],
-                    name="ideal",
-                    line={"color": ideal_colour, "dash": "dash", "width": 1},
-                    **alike,
-                ),
-                go.Scatter(
-                    x=[point.ranks for point in curve.line],
-                    y=[point.value for point in curve.line],
-                    line={"color": curve.colour},
-                    **alike,
-                ),
-                go.Scatter(
-                    x=[point.ranks for point in curve.points],
-                    y=[point.value for point in curve.points],
-                    text=[f"{name}<br>{plain(point.note)}" for point in curve.points],
-                    hovertemplate=f"%{{y:,.5~r}} {panel.unit} on %{{x:d}} ranks<br>%{{text}}"
-                    "<extra></extra>",
-                    name=name,
-                    mode="markers",
-                    marker={"color": curve.colour, "symbol": curve.marker, "size": 8},
-                    legendgroup=name,
-                    showlegend=name not in named,
-                ),
-            ]
-            figure.add_traces(traces, rows=1, cols=column)
-            named.add(name)
-        ticks = panel.rank_ticks
-        figure.update_xaxes(
-            title="ranks", type="log", tickvals=ticks, ticktext=list(map(str, ticks)), col=column
-        )
-        figure.update_yaxes(title={"text": panel.unit, "standoff": 4}, col=column, **_scale(panel))
-    figure.update_annotations(font_size=14)
-    figure.update_layout(
-        template="plotly_white",
-        height=max(380, 100 + 20 * len(named)),
-        margin={"t": 50, "b": 50, "l": 60, "r": 20},
-        showlegend=True,
-        legend={"tracegroupgap": 0},
-    )
-    return figure
+def _table(name: str, rows: Sequence[RunRates]) -> Table:
+    frame = pd.DataFrame(map(asdict, rows)).astype({key: float for key, *_ in SHOWN[1:]})
+    frame["on"] = list(map(configuration, rows))
+    frame["state"] = [row.state or "complete" for row in rows]
+    frame["basis"] = [BASIS_NAMES[row.basis] if row.basis else "" for row in rows]
+    columns = [Column("run", "directory"), Column("on", "on"), Column("state", "state")]
+    columns.append(Column("speed-up by", "basis"))
+    for key, heading, title, unit in SHOWN:
+        columns.append(Column(f"{heading.replace('_', ' ')} {title}".strip(), key, unit))
+    return Table(name, frame, columns, "run", 32)
 
 
-def _scale(panel: Panel) -> dict[str, object]:
+def _view(panel: Panel) -> View:
+    ticks = panel.rank_ticks
+    layout = {
+        "xaxis": axis("ranks", type="log", tickvals=ticks, ticktext=list(map(str, ticks))),
+        "yaxis": axis(panel.unit, **_scale(panel)),
+        "showlegend": True,
+    }
+    return View([trace for curve in panel.curves for trace in _traces(curve, panel.unit)], layout)
+
+
+def _traces(curve: Curve, unit: str) -> Iterator[Trace]:
+    name, colour = plain(curve.name), curve.colour.replace("#000000", _GREY)
+    alike = {"type": "scatter", "legendgroup": name}
+    joined = alike | {"mode": "lines", "showlegend": False, "hoverinfo": "skip"}
+    yield joined | {
+        "name": "ideal",
+        "x": [ranks for ranks, _ in curve.ideal],
+        "y": [value for _, value in curve.ideal],
+        "line": {"color": _GREY if unit == "%" else colour, "dash": "dash", "width": 1},
+    }
+    yield joined | {
+        "name": "best",
+        "x": [point.ranks for point in curve.line],
+        "y": [point.value for point in curve.line],
+        "line": {"color": colour},
+    }
+    yield alike | {
+        "name": plain(shorten(curve.name, 40)),
+        "x": [point.ranks for point in curve.points],
+        "y": [point.value for point in curve.points],
+        "text": [f"{name}<br>{plain(point.note)}" for point in curve.points],
+        "hovertemplate": f"%{{y:,.5~r}} {unit} on %{{x:d}} ranks<br>%{{text}}<extra></extra>",
+        "mode": "markers",
+        "marker": {"color": colour, "symbol": curve.marker, "size": 8},
+    }
+
+
+def _scale(panel: Panel) -> dict[str, Any]:
     if panel.unit == "%":
         return {"rangemode": "tozero"}
     values = [value for _, value in panel.drawn]

@@ -22,7 +22,7 @@ BASIS_NAMES = {
 }
 
 # A column's field, the heading that it shares with its neighbour, its own, and its format.
-_SHOWN: list[tuple[str, str, str, Callable[[float], str]]] = [
+SHOWN: list[tuple[str, str, str, Callable[[float], str]]] = [
     ("ranks", "", "ranks", str),
     ("train_rate", "train_rate", "published", format_figure),
     ("train_sustained_rate", "train_rate", "sustained", format_figure),
@@ -47,10 +47,8 @@ def as_json(rows: Sequence[RunRates]) -> str:
 
 def as_text(rows: Sequence[RunRates]) -> str:
     """A block for each kind of run, under one header."""
-    observed = [(c[0], c[1]) for c in _SHOWN if any(getattr(r, c[0]) is not None for r in rows)]
-    shown = [
-        c for c in _SHOWN if any(c[0] == name or c[1] == pair != "" for name, pair in observed)
-    ]
+    observed = [(c[0], c[1]) for c in SHOWN if any(getattr(r, c[0]) is not None for r in rows)]
+    shown = [c for c in SHOWN if any(c[0] == name or c[1] == pair != "" for name, pair in observed)]
     cells = {
         row: [UNOBSERVED if (v := getattr(row, c[0])) is None else c[3](v) for c in shown]
         for row in rows

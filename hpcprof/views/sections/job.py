@@ -61,13 +61,18 @@ def state(run: RunAnalysis, more_words: str = "") -> Fact:
 
 
 def cause(run: RunAnalysis, most_lines: int = 4) -> Iterator[Fact]:
-    if not (words := run.ending.message):
+    if not (words := _one_line(run.ending.message)):
         return
     later_sec = (run.elapsed_sec or 0.0) - (run.ending.elapsed_sec or math.inf)
     if later_sec >= _LINGERED_SEC:
         went = "has gone" if run.is_live else "went"
         words += f"; the run {went} on for {seconds(later_sec)} more"
     yield Fact("Cause" if run.end_reason else "Note", words, "", most_lines)
+
+
+def _one_line(text: str) -> str:
+    """The traceback has an exception's message with its line breaks."""
+    return re.sub(r"\s*[\r\n\t]\s*", " ", text).strip()
 
 
 def troubles(run: RunAnalysis) -> Iterator[Fact]:
@@ -88,7 +93,7 @@ def troubles(run: RunAnalysis) -> Iterator[Fact]:
 
 def warnings(run: RunAnalysis, detail: Detail) -> list[Fact]:
     texts = run.info["warnings"][: _MOST_WARNINGS if detail < FULL else None]
-    return [Fact("Warning", text, "warning", 3) for text in texts]
+    return [Fact("Warning", _one_line(text), "warning", 3) for text in texts]
 
 
 def layout(run: RunAnalysis) -> str:

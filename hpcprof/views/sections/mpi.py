@@ -77,10 +77,19 @@ def table(run: RunAnalysis, detail: Detail, by_site: bool = False) -> Table:
     return Table(f"mpi-{noun}s", frame, columns, noun, most, "time_sec", bars=("mean_sec",) * 2)
 
 
-def _traffic(run: RunAnalysis) -> list[Plot]:
+def _traffic(run: RunAnalysis) -> list[Block]:
     matrix = _matrix(run)
     sizes = _sizes(run.mpi_sizes, matrix.height_px if matrix else _HEIGHT_PX)
-    return [plot for plot in (sizes, matrix) if plot]
+    return [block for block in (sizes, matrix, matrix and _pairs(run)) if block]
+
+
+def _pairs(run: RunAnalysis) -> Table:
+    """The matrix's figures, for a reader who cannot hover."""
+    peers = run.mpi_peers[(run.mpi_peers["peer"] >= 0) & (run.mpi_peers["messages"] > 0)]
+    columns = [Column("from rank", "rank", rank), Column("to rank", "peer", rank)]
+    columns += [Column("messages", "messages", count), Column("sent", "bytes_sent", size)]
+    frame = peers.sort_values("bytes_sent", ascending=False, kind="stable")
+    return Table("mpi-pairs", frame, columns, "pair", 4)
 
 
 def _round_size(n_bytes: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.state.conditions import LOST, UNRESPONSIVE
 from hpcprof.analysis.state.ending import name_ranks
-from hpcprof.views.figures import number, plural, rows_of, seconds, size
+from hpcprof.views.figures import logged, plural, rows_of, seconds, size
 from hpcprof.views.model import GLANCE, Block, Detail, Fact, Meter, Section
 from hpcprof.views.sections import section
 from hpcprof.views.sections.job import cause, state
@@ -35,8 +35,8 @@ def status(run: RunAnalysis, detail: Detail) -> Section:
         blocks.append(Meter("Memory", node.share, words, node.share >= _NEAR_LIMIT))
     elif node:
         blocks.append(Fact("Memory", f"{size(node.held)} on {node.host}; limit not observed"))
-    if logged := [f"{row.key} {number(row.last)}" for row in rows_of(run.scalar_summary, 6)]:
-        blocks.append(Fact("Logged", ", ".join(logged), most_lines=1))
+    if values := [f"{row.key} {logged(row.last)}" for row in rows_of(run.scalar_summary, 6)]:
+        blocks.append(Fact("Logged", ", ".join(values), most_lines=1))
     return Section("Job", blocks, str(run.directory))
 
 

@@ -10,7 +10,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.charts.binning import Grid, extremes, grid, ranks_per_bin
 from hpcprof.views.charts.parts import axis, byte_unit, numbers, packed, time_unit, whole_ticks
-from hpcprof.views.model import PAGE, Detail, Plot, Section, View
+from hpcprof.views.model import PAGE, Detail, Plot, RankRows, Section, View
 from hpcprof.views.sections import section
 
 # Each darkens steadily, so it reads with any colour vision and in grey.
@@ -134,9 +134,9 @@ def _view(layer: _Layer, cells: Grid, layout: dict[str, Any]) -> View:
         label = f"{'highest' if highest else 'lowest'} of {width} ranks"
         variants.append((label, {"z": _rounded(values), "customdata": packed(ranks)}))
     about += f" A row holds {width} ranks and shows the extreme one, which hovering names."
-    return View(
-        [trace], layout, layer.label, about, variants[:: 1 if layer.trouble_is_high else -1]
-    )
+    rows = RankRows(layer.values, layer.unit, is_peak=layer.unit.endswith("B"))
+    variants = variants[:: 1 if layer.trouble_is_high else -1]
+    return View([trace], layout, layer.label, about, variants, rows)
 
 
 def _colour_range(layer: _Layer) -> tuple[float, float]:

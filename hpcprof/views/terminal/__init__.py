@@ -101,11 +101,23 @@ def _paragraph(
     room = width - len(_INDENT) - cell_len(label)
     parts = (chop_cells(text, room) or [""]) if verbatim else _wrap(text, room)
     if most is not None and len(parts) > most:
-        parts[most - 1 :] = [shorten(" ".join(parts[most - 1 :]), room)]
+        parts[most - 1 :] = [_cut(" ".join(parts[most - 1 :]), room)]
     return [
         [(_INDENT + (" " * cell_len(label) if i else label), "dim"), (part, style)]
         for i, part in enumerate(parts)
     ]
+
+
+def _cut(text: str, width: int) -> str:
+    """Without its middle, in whole words. A long name or path is cut as in a table."""
+    words = _WORDS.findall(text)
+    if cell_len(text) <= width or max(map(cell_len, words), default=width) > width // 3:
+        return shorten(text, width)
+    head = _wrap(text, width // 3)[0]
+    tail = words.pop()
+    while cell_len(f"{head} ... {words[-1]} {tail}") <= width and len(words) > 1:
+        tail = f"{words.pop()} {tail}"
+    return f"{head} ... {tail}"
 
 
 def _wrap(text: str, width: int) -> list[str]:

@@ -5,11 +5,10 @@ import re
 import pytest
 
 import hpcprof
-from hpcprof.commands import main
 from hpcprof.store import schema as s
 from hpcprof.text import printable
-from tests.support.browser import chromium, console, darkest_ranks, open_page, requests, resize
-from tests.support.full_run import JOB, MIB, SEC, full_run, region
+from tests.support.browser import console, darkest_ranks, requests, resize
+from tests.support.full_run import JOB, MIB, SEC, region
 from tests.support.jobs import program, run_job
 from tests.support.requires import requires
 from tests.support.simulated import SimulatedRun
@@ -18,92 +17,6 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.slow
 HOSTILE = "</script><b>[red]=1+1"
 NAMES = (HOSTILE, "\x1b[31m<img src=x onerror=f()>", "<a href='x'>%{y}&lt;<br>")
-
-
-class Browser:
-    def __init__(self, driver):
-        self.driver, self.path = driver, None
-        self.js = driver.execute_script
-
-    def open(self, directory):
-        """The run's page, as the command writes it. Opening it asks for nothing else."""
-        path = directory.with_suffix(".html")
-        if path != self.path:
-            assert main(["report", str(directory), "--html", str(path)]) == 0
-            assert open_page(self.driver, path) == [path.as_uri()]
-            self.path = path
-        return self
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
-        return self.js(script, selector)
-
-    def click(self, selector, text):
-        element = self.driver.find_elements("css selector", selector)
-        self.js("arguments[0].scrollIntoView({block: 'center'})", element[0])
-        element[self.texts(selector).index(text)].click()
-
-    def column(self, table, title, rows="tr"):
-        index = self.texts(f"#table-{table} th").index(title) + 1
-        return self.texts(f"#table-{table} tbody {rows} td:nth-child({index})")
-
-    def traces(self, plot):
-        data = self.js(f"return document.getElementById('plot-{plot}').data")
-        return {trace.get("name"): trace for trace in data}
-
-    def view(self, plot, label):
-        self.click(f"[data-plot={plot}] .tabs button", label)
-        return self.traces(plot)[None]
-
-    def hover(self, plot, x, y):
-        """Move the mouse to a point of the data, and read the label that comes up."""
-        script = """
-            const [id, x, y] = arguments, plot = document.getElementById(id);
-            plot.scrollIntoView({block: "center"});
-            return new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))
-                .then(() => {
-                    const [box, {xaxis, yaxis}] = [plot.getBoundingClientRect(), plot._fullLayout];
-                    Plotly.Fx.unhover(id);
-                    return [box.x + xaxis._offset + xaxis.d2p(x),
-                            box.y + yaxis._offset + yaxis.d2p(y)];
-                });
-        """
-        # Else the plot would scroll under the mouse, and show the label of some other point.
-        self.move_mouse(0, 0)
-        self.move_mouse(*self.js(script, f"plot-{plot}", x, y))
-        return " ".join(wait_until(lambda: self.texts(f"#plot-{plot} .hoverlayer text")))
-
-    def move_mouse(self, x, y):
-        event = {"type": "mouseMoved", "x": x, "y": y}
-        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", event)
-
-    def boxes(self, flame):
-        """Name, share of the width, and share of that which is painted as work."""
-        script = """
-            const graph = document.getElementById(arguments[0]);
-            return [...graph.children].map(box => [box.textContent,
-                box.offsetWidth / graph.clientWidth,
-                parseFloat(getComputedStyle(box).backgroundImage.match(/[\\d.]+%/) ?? NaN) / 100]);
-        """
-        return {name: (width, work) for name, width, work in self.js(script, flame)}
-
-
-@pytest.fixture(scope="module")
-def one_browser():
-    with chromium() as driver:
-        yield Browser(driver)
-
-
-@pytest.fixture
-def browser(one_browser):
-    yield one_browser
-    assert console(one_browser.driver) == []
-    assert requests(one_browser.driver) == []
-
-
-@pytest.fixture(scope="module")
-def full(tmp_path_factory):
-    return full_run(tmp_path_factory.mktemp("page") / "full")
 
 
 def test_the_checks_notice_an_error_and_a_request(browser, tmp_path):
@@ -128,6 +41,7 @@ def test_findings_come_first_and_every_link_leads_to_its_section(browser, full):
     for finding, text in zip(findings, page.texts("article"), strict=True):
         assert finding.message[1:] in text
         assert finding.advice in text
+        assert "Evidence:" in text
 
 
 def test_the_plots_hold_the_runs_figures(browser, full):
@@ -148,7 +62,11 @@ def test_the_plots_hold_the_runs_figures(browser, full):
     assert set(ranks["estimate 80.0 MiB"]["y"]) == {80}
     assert nodes["RSS of its ranks, summed"]["y"] == pytest.approx([360 / 1024] * 3, rel=1e-4)
     assert set(nodes["limit 64.0 GiB"]["y"]) == {64}
+    assert page.traces("phase-0")["the job"]["y"] == [500, 4000]
+    page.click("[data-plot=phase-0] button", "a rank")
     assert page.traces("phase-0")["mean"]["y"] == [125, 1000]
+    page.click("[data-plot=phase-0] button", "the job")
+    assert page.column("mpi-pairs", "messages") == ["40"] * 4
     assert page.traces("key-0")["mean"]["y"] == [0.75, 0.25]
 
 
@@ -161,7 +79,7 @@ def test_axes_carry_units_and_hovering_gives_values(browser, full):
     assert page.hover("balance", 1, 3) == "rank 3 on node0000work 5.00 s, wait 4.00 s"
     assert page.hover("matrix", 2, 1) == "rank 1 to rank 2Bytes: 320 B"
     assert page.hover("sizes", 4, 80) == "MPI_Send160 of 8 B to under 16 B"
-    assert "1,000" in page.hover("phase-0", 1, 500)
+    assert "4,000" in page.hover("phase-0", 1, 500)
 
 
 def test_the_flame_graph_splits_work_from_waiting_and_zooms(browser, full):
@@ -170,13 +88,17 @@ def test_the_flame_graph_splits_work_from_waiting_and_zooms(browser, full):
     assert boxes["train"] == pytest.approx((1, 3.5 / 9), abs=0.005)
     assert boxes["load"] == pytest.approx((2.5 / 9, 1), abs=0.005)
     assert boxes["reduce"] == pytest.approx((5.5 / 9, 0), abs=0.005)
-    assert page.boxes("flame-stacks")["reduce"] == pytest.approx((5.5 / 9, 0), abs=0.005)
+    assert page.boxes("flame-stacks")["reduce (train.py:20)"] == pytest.approx(
+        (5.5 / 9, 0), abs=0.005
+    )
 
     page.click("#flame-regions button", "load")
     zoomed = page.boxes("flame-regions")
     assert list(zoomed) == ["all regions", "train", "load"]
     assert zoomed["load"][0] == 1
-    box = page.js("return document.querySelector('#flame-regions :last-child').getClientRects()[0]")
+    box = page.js(
+        "return document.querySelector('#flame-regions .flame :last-child').getClientRects()[0]"
+    )
     page.move_mouse(box["x"] + 20, box["y"] + 5)
     assert page.texts("#tip") == ["load\n2.50 s a rank, 28% of all regions\nwork 2.50 s, wait 0 s"]
     page.click("#flame-regions button", "all regions")
@@ -198,7 +120,7 @@ def test_a_tree_sorts_its_siblings_by_figure_not_by_wording(browser, full):
 
 def test_the_page_fits_a_narrow_window(browser, full):
     page = browser.open(full)
-    resize(page.driver, 700, 768)
+    resize(page.driver, 480, 768)
     try:
         fits = "return document.documentElement.scrollWidth <= innerWidth"
         assert wait_until(lambda: page.js(fits), 20)
@@ -258,7 +180,7 @@ def test_sorting_reaches_folded_rows_and_puts_the_unobserved_last(browser, many)
     peaks = page.column("ranks", "peak")
     assert (peaks[0], peaks[-1]) == ("5 B", "not observed")
 
-    n_visible = "return [...document.querySelectorAll('#ranks td:first-child')]"
+    n_visible = "return [...document.querySelectorAll('#table-ranks td:first-child')]"
     n_visible += ".filter(cell => cell.offsetHeight).length"
     assert page.js(n_visible) == 8
     page.click("#table-ranks .more", f"Show all {len(peaks)} rows")
@@ -271,7 +193,7 @@ def test_names_from_a_real_job_stay_text(browser, tmp_path):
     page, shown = browser.open(tmp_path / "run"), [printable(name) for name in NAMES]
 
     assert page.js("return document.querySelectorAll('b, img, br, svg a').length") == 0
-    assert page.js("return document.querySelectorAll('script').length") == 5
+    assert page.js("return document.querySelectorAll('script:not([type])').length") == 5
     assert "\x1b" not in page.js("return document.body.innerText")
     assert set(page.column("call-tree", "region")) == set(shown)
     assert set(page.texts("#flame-regions button")) >= set(shown)

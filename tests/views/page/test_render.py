@@ -48,7 +48,10 @@ def test_unobserved_waiting_is_not_drawn_as_work(run):
     run.sheets[0].put(0, s.Resource(10.0, 90.0, MIB, 9.0, s.NAN, -1, -1, s.NAN, -1))
     html = render(run)
     assert [view["label"] for view in data(html)["plots"]["timeline"]] == ["CPU", "Memory"]
-    assert [frame["wait_sec"] for frame in data(html)["flames"]["flame-regions"]] == [None, None]
+    assert [frame["wait_sec"] for frame in data(html)["flames"]["flame-regions"]["frames"]] == [
+        None,
+        None,
+    ]
     assert "waiting not observed" in html
     assert not {"MPI", "Rates", "Scalars", "GPUs", "Tasks"} & set(titles(html))
 
@@ -63,7 +66,7 @@ def test_a_long_series_keeps_its_spike_and_tells_of_values_that_are_not_finite(r
     highest = next(trace for trace in view["data"] if trace["name"] == "max")
     assert max(highest["y"]) == 50
     assert len(highest["y"]) <= 240
-    assert "500 values not finite, first at index 1,500" in view["note"]
+    assert "became NaN at index 1,500, after 7.50 s; 500 values not finite" in view["note"]
 
 
 def test_a_cut_tree_keeps_the_parent_of_a_heavy_path(run):

@@ -1,6 +1,7 @@
-// Drawing the plots, and the buttons that choose among their views. DATA comes from flame.js.
+// Drawing the plots: their views, their zoom, and the rows of the ranks that are picked.
 "use strict";
 {
+  // A plot is drawn in light colours, which a saved picture keeps. page.css darkens it on screen.
   const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#3a4452" };
   const axis = {
     automargin: true,
@@ -25,43 +26,164 @@
       hoverlabel: { bgcolor: "#fff", bordercolor: "#5b6675", font, namelength: -1, align: "left" },
     },
   };
+  const NOT_OBSERVED = 255; // in a rank's row, as in packing.py
+  // By key: how the length of the x axis changes, and how far it moves.
+  const KEYS = { "+": [0.5, 0], "=": [0.5, 0], "-": [2, 0], ArrowLeft: [1, -0.25], ArrowRight: [1, 0.25] };
 
-  const showTabs = (bar, labels, choose) => {
-    const buttons = labels.map((label, i) => {
-      const button = document.createElement("button");
-      button.textContent = label;
-      button.setAttribute("aria-pressed", i === 0);
-      button.addEventListener("click", () => {
-        for (const other of buttons) other.setAttribute("aria-pressed", other === button);
-        choose(i);
+  const figures = [];
+  let zoomedSec = null; // the range of every axis of elapsed time
+  const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+
+  // What a heat map that bins ranks needs instead, to show these ranks' own rows.
+  const unbinned = async (view, trace, ranks) => {
+    const rows = view.by_rank;
+    const cells = new Uint8Array(await (rows.read ??= unzip(rows.cells).arrayBuffer()));
+    const decimals = Math.min(Math.max(-Math.floor(Math.log10(rows.step)), 0), 20);
+    const read = (cell) => (cell === NOT_OBSERVED ? null : Number((rows.low + cell * rows.step).toFixed(decimals)));
+    const z = ranks.map((r) => Array.from(cells.subarray(r * rows.n_columns, (r + 1) * rows.n_columns), read));
+    const words = (value) => plain(rows.names[value] ?? `${view.label}: ${value} ${rows.unit}`);
+    const { x, x0 = 0, dx = 1 } = trace;
+    return {
+      z,
+      ...(x
+        ? { x: x.filter((_, i) => i % rows.factor === 0 || i === x.length - 1) }
+        : { x0: x0 + (dx * (rows.factor - 1)) / 2, dx: dx * rows.factor }),
+      text: z.map((row) => row.map(words)),
+      customdata: undefined,
+      hovertemplate: `rank %{y} at %{x:.4~r} ${view.clock?.unit ?? ""}<br>%{text}<extra></extra>`,
+    };
+  };
+
+  const onlyPicked = async (view, trace, layout) => {
+    const ranks = picked.ranks;
+    const rowsOf = (key) => (Array.isArray(trace[key]) ? [[key, ranks.map((r) => trace[key][r] ?? [])]] : []);
+    const own = view.by_rank
+      ? await unbinned(view, trace, ranks)
+      : Object.fromEntries(["z", "text", "hovertext", "customdata"].flatMap(rowsOf));
+    const [top, bottom] = [-0.5, ranks.length - 0.5];
+    layout.yaxis = { title: layout.yaxis.title, type: "category", range: [bottom, top], showgrid: false };
+    layout.annotations = [];
+    layout.shapes = layout.shapes?.filter((it) => it.layer === "below").map((it) => ({ ...it, y0: top, y1: bottom }));
+    return { ...trace, ...own, y: ranks.map(String), ygap: Number(ranks.length <= 32) };
+  };
+
+  class Figure {
+    constructor(box) {
+      this.box = box;
+      this.plot = box.querySelector(".plot");
+      this.views = DATA.plots[box.dataset.plot];
+      this.zooms = new Map();
+      this.queue = Promise.resolve();
+      this.heightPx = this.plot.style.height;
+      showTabs(box.querySelector(".views"), this.views.map((view) => view.label), (i) => this.show(i));
+      box.querySelector(".unzoom").addEventListener("click", () => {
+        this.unzoom();
+        this.plot.focus();
       });
-      return button;
-    });
-    bar.replaceChildren(...(buttons.length > 1 ? buttons : []));
-    return choose(0);
-  };
+      this.plot.addEventListener("keydown", (event) => this.onKey(event));
+      picked.followers.push(() => {
+        this.zooms.delete("yaxis rank");
+        return this.view?.layout.yaxis?.title?.text === "rank" && this.draw();
+      });
+    }
 
-  const showView = (figure, view) => {
-    figure.querySelector("figcaption").textContent = view.note;
-    const labels = view.variants.map(([label]) => label);
-    return showTabs(figure.querySelector(".variants"), labels, (i) => {
-      const [first, ...rest] = view.data;
-      const data = [{ ...first, ...view.variants[i]?.[1] }, ...rest];
+    show(i) {
+      [this.view, this.variant] = [this.views[i], 0];
+      showTabs(this.box.querySelector(".variants"), this.view.variants.map(([label]) => label), (i) => {
+        this.variant = i;
+        return this.draw();
+      });
+      return this.draw();
+    }
+
+    // A zoom holds for every view whose axis means the same.
+    zoomKey(name) {
+      const title = this.view.layout[name]?.title?.text ?? "";
+      return `${name} ${title}${name === "yaxis" && !title.endsWith("rank") ? this.view.label : ""}`;
+    }
+
+    zoomOf(name) {
+      const clock = name === "xaxis" && this.view.clock;
+      return clock ? zoomedSec?.map((sec) => sec / clock.unit_sec) : this.zooms.get(this.zoomKey(name));
+    }
+
+    // `ranges` has a range, or null for none, by the name of each axis that changes.
+    zoom(ranges) {
+      for (const [name, range] of Object.entries(ranges)) {
+        if (name === "xaxis" && this.view.clock) zoomedSec = range?.map((at) => at * this.view.clock.unit_sec);
+        else this.zooms.set(this.zoomKey(name), range);
+      }
+      const together = this.view.clock && "xaxis" in ranges ? figures.filter((it) => it.view?.clock) : [this];
+      drawing(Promise.all(together.map((figure) => figure.draw())));
+    }
+
+    unzoom() {
+      this.zoom({ xaxis: null, yaxis: null });
+    }
+
+    onKey(event) {
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      if (["Escape", "0"].includes(event.key)) return this.unzoom();
+      if (!(event.key in KEYS)) return;
+      event.preventDefault();
+      const [[scale, shift], [from, to]] = [KEYS[event.key], this.zoomOf("xaxis") ?? this.plot.layout.xaxis.range];
+      const [middle, half] = [(from + to) / 2 + shift * (to - from), (scale * (to - from)) / 2];
+      this.zoom({ xaxis: [middle - half, middle + half] });
+    }
+
+    onDrag(changes) {
+      const moved = ["xaxis", "yaxis"].filter((name) => Object.keys(changes).some((key) => key.startsWith(`${name}.range`)));
+      if (moved.length) this.zoom(Object.fromEntries(moved.map((name) => [name, [...this.plot.layout[name].range]])));
+    }
+
+    // One at a time, so that the latest wish is the last to be drawn.
+    draw() {
+      return (this.queue = this.queue.then(() => this.drawNow()));
+    }
+
+    async drawNow() {
+      const { view, plot } = this;
+      const change = view.variants[this.variant]?.[1];
+      const [first, ...rest] = await unpack(view.data);
+      let data = [{ ...first, ...(await unpack(change)) }, ...rest];
       // Plotly draws twice where it has to widen a margin, and writes into the layout it is given.
-      const [t, r] = [view.layout.showlegend ? 42 : 10, first.colorbar ? 96 : 12];
-      const margin = { t, r, b: 52, l: 64 };
+      const margin = { t: view.layout.showlegend ? 42 : 10, r: first.colorbar ? 96 : 12, b: 52, l: 64 };
       const layout = { ...structuredClone(view.layout), margin, template };
-      return Plotly.react(figure.querySelector(".plot"), data, layout, DATA.config);
-    });
-  };
+      const isMap = first.type === "heatmap";
+      const hasRows = view.by_rank || (Array.isArray(data[0].z) && data[0].z.length === DATA.hosts.length);
+      const isPicked = picked.ranks.length > 0 && isMap && layout.yaxis?.title?.text === "rank" && Boolean(hasRows);
+      if (isPicked) data = [await onlyPicked(view, data[0], layout)];
+      if (isMap) layout.plot_bgcolor = "#f5f7f9"; // on a dark page too: the darker a cell, the more it holds
+      const zoomed = ["xaxis", "yaxis"].filter((name) => this.zoomOf(name));
+      for (const name of zoomed) layout[name] = { ...layout[name], range: [...this.zoomOf(name)], autorange: false };
+
+      plot.style.height = isPicked ? `${70 + Math.max(120, Math.min(24 * picked.ranks.length, 384))}px` : this.heightPx;
+      this.box.querySelector(".unzoom").classList.toggle("idle", !zoomed.length);
+      this.box.querySelector(".variants").hidden = isPicked;
+      this.box.querySelector("figcaption").textContent = isPicked ? `${view.label} of ${picked.words}.` : view.note;
+      const isNew = !plot.on;
+      if (!isNew && plot.layout.height !== plot.clientHeight) Object.assign(layout, { height: plot.clientHeight, autosize: true });
+      await Plotly.react(plot, data, layout, DATA.config);
+      if (isNew) plot.on("plotly_relayout", (changes) => this.onDrag(changes));
+      if (isNew) plot.on("plotly_doubleclick", () => this.unzoom());
+      if (isNew) plot.on("plotly_afterplot", () => this.letScale());
+      this.letScale();
+    }
+
+    // Printing does not wait for a plot to be drawn again, so page.css scales it to the paper.
+    letScale() {
+      for (const svg of this.plot.querySelectorAll(".main-svg")) {
+        const [width, height] = ["width", "height"].map((name) => svg.getAttribute(name));
+        svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+        this.plot.style.setProperty("--shape", `${width} / ${height}`);
+      }
+    }
+  }
 
   const drawAll = async () => {
-    for (const figure of document.querySelectorAll("figure")) {
-      const views = DATA.plots[figure.dataset.plot];
-      const labels = views.map((view) => view.label);
-      await showTabs(figure.querySelector(".views"), labels, (i) => showView(figure, views[i]));
-    }
-    document.body.dataset.drawn = "true";
+    document.head.append(element("script", { textContent: await unzip(DATA.plotly).text() }));
+    for (const box of document.querySelectorAll("figure")) figures.push(new Figure(box));
+    for (const figure of figures) await figure.show(0);
   };
-  drawAll();
+  drawing(drawAll());
 }

@@ -1,0 +1,32 @@
+"""A comparison of two runs as a page: the text's sections, and flame graphs of the difference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hpcprof.analysis.across_runs.compare import Change, Comparison
+from hpcprof.views.charts import flames
+from hpcprof.views.model import Block, Section, Table, note
+from hpcprof.views.page.document import document
+from hpcprof.views.page.links import anchor
+from hpcprof.views.terminal.comparison import sections
+
+_HOW = "Red took longer in B, and blue less time. Click a box to zoom both graphs in."
+
+
+def render(comparison: Comparison, limit: float | None, failed: Sequence[Change | str]) -> str:
+    a, b = comparison.a, comparison.b
+    found = list(map(_with_own_names, sections(comparison, limit, failed)))
+    graphs = (flames.difference(read, a, b) for read in (flames.regions, flames.stacks))
+    blocks: list[Block] = [graph for graph in graphs if graph.frames]
+    if blocks:
+        found.append(Section("Flame graph", [*blocks, note(_HOW)], "width is time per rank"))
+    return document(f"{a.directory.resolve().name} against {b.directory.resolve().name}", found)
+
+
+def _with_own_names(section: Section) -> Section:
+    """In a terminal, tables need no names of their own."""
+    blocks = [
+        replace(block, name=f"{anchor(section.title)}-{i}") if isinstance(block, Table) else block
+        for i, block in enumerate(section.blocks)
+    ]
+    return replace(section, blocks=blocks)
