@@ -27,6 +27,8 @@ _PACKAGES = {
     "hpcc": (["hpcc"], "apt install hpcc"),
     "h5dump": (["h5dump"], "apt install hdf5-tools"),
     "chromium": (["chromium", "chromedriver"], "apt install chromium chromium-driver"),
+    "firefox": (["firefox-esr"], "apt install firefox-esr"),
+    "pdftotext": (["pdftotext"], "apt install poppler-utils"),
     "tmux": (["tmux"], "apt install tmux"),
     "perf": (["perf"], "apt install linux-perf"),
 }

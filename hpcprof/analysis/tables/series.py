@@ -88,15 +88,15 @@ def scalar_totals(records: Records) -> pd.DataFrame:
 def non_finite_scalars(records: Records) -> pd.DataFrame:
     """Per key that became NaN or infinite, the earliest first. Of its first such value: key, rank,
     index, elapsed_sec, value. counts: how many there were, on all ranks."""
-    table = records.table("scalars")
-    rows = records.frame("scalars", order=np.flatnonzero(~np.isfinite(table["value"])))
-    first = rows.sort_values(["elapsed_sec", "position"]).drop_duplicates("key")
-    first = first.rename(columns={"position": "index"}).reset_index(drop=True)
-    first = first[["key", "rank", "index", "elapsed_sec", "value"]].assign(counts=0)
-    if len(first):  # thinning keeps the first of them, and the newest value of all
-        logged = (scalars(records).groupby(["key", "rank"])["index"].max() + 1).groupby("key").sum()
-        finite = scalar_totals(records).groupby("key")["counts"].sum()
-        first["counts"] = first["key"].map(logged.sub(finite, fill_value=0)).clip(1).astype(int)
+    columns = ["key", "rank", "index", "elapsed_sec", "value"]
+    if np.isfinite(records.table("scalars")["value"]).all():
+        return pd.DataFrame(columns=[*columns, "counts"])
+    rows = scalars(records)  # thinning keeps the first such value, and the newest of all
+    first = rows[~np.isfinite(rows["value"])].sort_values(["elapsed_sec", "index"])
+    first = first.drop_duplicates("key")[columns].reset_index(drop=True)
+    logged = (rows.groupby(["key", "rank"])["index"].max() + 1).groupby("key").sum()
+    finite = scalar_totals(records).groupby("key")["counts"].sum()
+    first["counts"] = first["key"].map(logged.sub(finite, fill_value=0)).clip(1).astype(int)
     return first
 
 

@@ -64,8 +64,11 @@ class Grid:
         over from a tick would make a steady rise look like steps."""
         result, ends = self._empty(), self.edges_sec[1:]
         for rank, time_sec, level in self._series(column):
+            began_sec = time_sec[np.isfinite(level).argmax() - 1]  # the start of its first tick
             time_sec, level = time_sec[np.isfinite(level)], level[np.isfinite(level)]
-            result[rank] = np.interp(ends, time_sec, level, left=np.nan, right=np.nan)
+            between = np.interp(ends, time_sec, level, right=np.nan)
+            between[ends <= began_sec] = np.nan
+            result[rank] = np.minimum(between, level.max())  # rounding could pass the peak
             bins = np.clip(np.searchsorted(ends, time_sec), 0, len(ends) - 1)
             np.fmax.at(result[rank], bins, level)
         return result

@@ -1,7 +1,11 @@
+import os
 from xml.etree import ElementTree
+
+import pytest
 
 import hpcprof
 from tests.support.full_run import full_run
+from tests.support.requires import requires
 from tests.support.simulated import SimulatedRun
 
 
@@ -29,3 +33,27 @@ def test_a_partial_run_says_what_is_missing(tmp_path):
     text = "".join(shown(run.directory).itertext())
     assert "partial: nothing from rank 1" in text
     assert "parallel efficiency not observed" in text
+
+
+@pytest.mark.slow
+def test_a_real_kernel_shows_the_run_that_ends_a_cell(tmp_path):
+    requires("ipykernel")
+    from jupyter_client.manager import KernelManager
+
+    directory, outputs = full_run(tmp_path / "run"), []
+    manager = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    manager.start_kernel(cwd=str(tmp_path), env=os.environ | {"IPYTHONDIR": str(tmp_path)})
+    client = manager.client()
+    try:
+        client.start_channels()
+        client.wait_for_ready(90)
+        cell = "import hpcprof\nhpcprof.load('run')"
+        reply = client.execute_interactive(cell, timeout=90, output_hook=outputs.append)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["content"]["status"] == "ok"
+    (result,) = (out for out in outputs if out["msg_type"] not in ("status", "execute_input"))
+    text = "".join(ElementTree.fromstring(result["content"]["data"]["text/html"]).itertext())
+    assert hpcprof.load(directory).findings[0].advice in text
+    assert "complete" in result["content"]["data"]["text/plain"]
