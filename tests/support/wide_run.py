@@ -25,7 +25,7 @@ TICKS_SEC = [at for start in range(0, 100, 10) for at in (start + 1.0, start + 2
 
 
 def waiting(rank):
-    return 0.02 if rank == SLOW else 0.3 + rank % 40 / 100
+    return 0.02 if rank == SLOW else 0.5 + rank % 7 / 100
 
 
 def wide_run(directory):

@@ -101,7 +101,8 @@ def _paragraph(
     room = width - len(_INDENT) - cell_len(label)
     parts = (chop_cells(text, room) or [""]) if verbatim else _wrap(text, room)
     if most is not None and len(parts) > most:
-        parts[most - 1 :] = [_cut(" ".join(parts[most - 1 :]), room)]
+        rest = parts[most - 1 :]
+        parts[most - 1 :] = [_cut(("" if verbatim else " ").join(rest), room)]
     return [
         [(_INDENT + (" " * cell_len(label) if i else label), "dim"), (part, style)]
         for i, part in enumerate(parts)
