@@ -77,6 +77,10 @@ def whole_ticks(span: float) -> dict[str, Any]:
     return {"tickformat": "d", **({"tick0": 0, "dtick": 1} if span <= 12 else {})}
 
 
+def count_axis(title: str, most: float) -> dict[str, Any]:
+    return axis(title, **(whole_ticks(most) | {"tickformat": "~s"}))
+
+
 def line(name: str, x: Array, y: Array, hover: str, digits: int = 5, **style: Any) -> Trace:
     return {
         "type": "scatter",

@@ -8,6 +8,7 @@ from hpcprof.views.charts import flames
 from hpcprof.views.model import Block, Section, Table, note
 from hpcprof.views.page.document import document
 from hpcprof.views.page.links import anchor
+from hpcprof.views.sections.flame_graph import THREADS
 from hpcprof.views.terminal.comparison import sections
 
 _HOW = "Red took longer in B, and blue less time. Click a box to zoom both graphs in."
@@ -18,8 +19,9 @@ def render(comparison: Comparison, limit: float | None, failed: Sequence[Change 
     found = list(map(_with_own_names, sections(comparison, limit, failed)))
     graphs = (flames.difference(read, a, b) for read in (flames.regions, flames.stacks))
     blocks: list[Block] = [graph for graph in graphs if graph.frames]
+    how = f"{_HOW} {THREADS}" if len(b.native_ranks) else _HOW
     if blocks:
-        found.append(Section("Flame graph", [*blocks, note(_HOW)], "width is time per rank"))
+        found.append(Section("Flame graph", [*blocks, note(how)], "width is time per rank"))
     return document(f"{a.directory.resolve().name} against {b.directory.resolve().name}", found)
 
 

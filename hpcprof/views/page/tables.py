@@ -1,6 +1,7 @@
 """A `Table` as rows for the page, which sorts them by their figures and not by their wording."""
 
 import math
+import re
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -11,12 +12,13 @@ from pandas.api.types import is_numeric_dtype
 
 from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
 from hpcprof.views.figures import plural
-from hpcprof.views.model import PAGE, Column, Table, Text, more, note
+from hpcprof.views.model import PAGE, Column, Table, Text, more
 from hpcprof.views.page.packing import compact
 
 MOST_ROWS = 512
 MOST_SPARE_ROWS = 24_576  # kept out of sight for the rank picker, the same number for each rank
 _LONG_NAME = 24
+_BREAKS = re.compile(r"(?<=::)|(?<=\w/)")  # where a long name may go on in the next line
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Layout:
     is_folded: bool  # some rows wait until the reader asks for all
     owner: str  # "rank" or "host", if the rank picker chooses among the rows by that column
     spare: Any  # the rows that only the picker shows: their owners, and their HTML
+    invitation: str  # to use it
 
 
 def lay_out(table: Table) -> Layout:
@@ -64,13 +67,14 @@ def lay_out(table: Table) -> Layout:
         for attributes, row in zip(zip(*marks, strict=True), zip(*cells, strict=True), strict=True)
     ]
     spare = [(names[i], rows[i]) for i in np.flatnonzero(~is_shown)]
+    invitation = ""
     if spare and not table.only_if_picked:
         hidden = plural(len(spare), f"more {table.noun}")
-        notes.append(note(f"({hidden}; pick ranks at the top of the page to see theirs)"))
+        invitation = f"({hidden}; pick ranks at the top of the page to see theirs)"
     notes += more(len(table.frame) - len(frame), table.noun, PAGE)
     shown = [rows[i] for i in np.flatnonzero(is_shown)]
     looks = bool(np.isfinite(times[1]).any()), bool(work.any()), bool(folded.any())
-    return Layout(columns, shown, notes, sorts, *looks, owner, compact(spare))
+    return Layout(columns, shown, notes, sorts, *looks, owner, compact(spare), invitation)
 
 
 def _owner(name: Any) -> str:
@@ -81,8 +85,12 @@ def _cells(column: Column, frame: pd.DataFrame, is_shown: np.ndarray, sorts: boo
     texts = column.texts(frame, PAGE)
     safe = {text: escape(shorten(text, MOST_NAME_CELLS).rstrip()) for text in set(texts)}
     if not column.unit:
-        kinds = ("name", "name long")
-        return [f'<td class="{kinds[len(t) > _LONG_NAME]}">{safe[t]}</td>' for t in texts]
+        return [
+            f'<td class="name long">{_BREAKS.sub("<wbr>", safe[text])}</td>'
+            if len(text) > _LONG_NAME
+            else f'<td class="name">{safe[text]}</td>'
+            for text in texts
+        ]
     if not sorts:
         return [f"<td>{safe[text]}</td>" for text in texts]
     figures = frame[column.key].to_numpy(float).clip(-1e308, 1e308).tolist()

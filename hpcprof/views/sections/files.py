@@ -5,7 +5,7 @@ import pandas as pd
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.tables.file_summary import ONE_RANK
 from hpcprof.store.facts import FILES_NOT_OBSERVED
-from hpcprof.views.charts.parts import CATEGORIES, axis
+from hpcprof.views.charts.parts import CATEGORIES, axis, count_axis
 from hpcprof.views.figures import NOT_OBSERVED, count, plural, rows_of, seconds, size
 from hpcprof.views.model import (
     BRIEF,
@@ -194,7 +194,7 @@ def _size_plot(run: RunAnalysis) -> Plot:
     ]
     layout = {
         "xaxis": axis("bytes in one call, from", type="category", showgrid=False),
-        "yaxis": axis("calls", tickformat="~s"),
+        "yaxis": count_axis("calls", counts[["reads", "writes"]].to_numpy().max()),
         "showlegend": True,
     }
     about = "Imports, libraries and the other groups are left out."

@@ -12,7 +12,7 @@ from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.symbols import short_name
 from hpcprof.text import FOLDED
 from hpcprof.views.charts.binning import bin_label, ranks_per_bin
-from hpcprof.views.charts.parts import CATEGORIES, axis, numbers, plain, whole_ticks
+from hpcprof.views.charts.parts import CATEGORIES, axis, count_axis, numbers, plain, whole_ticks
 from hpcprof.views.figures import SOME_RANKS, count, on_some_ranks, percent, rank, seconds, size
 from hpcprof.views.model import (
     BRIEF,
@@ -144,7 +144,7 @@ def _sizes(sizes: pd.DataFrame, height_px: int) -> Plot | None:
             tickangle=0,
             range=[first - 0.5, last + 0.5],
         ),
-        "yaxis": axis("messages", tickformat="~s"),
+        "yaxis": count_axis("messages", by_call.sum().max()),
         "barmode": "stack",
         "showlegend": True,
     }
