@@ -9,10 +9,13 @@ from hpcprof.analysis.records import Array
 
 # From here on the compiled kernel saves more than the half second that loading numba takes.
 KERNEL_ROWS = 3_000_000
+_GRID_ROWS = 1000
 
 
 def number_groups(*keys: Array) -> tuple[Array, Array]:
     """Each row's group, numbered in order of appearance, and each group's first row."""
+    if (cells := _cells(keys)) is not None:
+        return _number_cells(*cells)
     if len(keys[0]) >= KERNEL_ROWS and keys[0].dtype.kind in "iu":
         return _number_with_kernel(keys)
     groups, distinct = pd.factorize(keys[0])
@@ -22,6 +25,43 @@ def number_groups(*keys: Array) -> tuple[Array, Array]:
     first = np.full(len(distinct), len(groups))
     np.minimum.at(first, groups, np.arange(len(groups)))
     return groups, first
+
+
+def _cells(keys: tuple[Array, ...]) -> tuple[Array, int] | None:
+    """Each row's place in a grid of the keys, and the grid's size; if that is no larger than the
+    rows. Ranks, nodes and texts are numbered densely, so then nothing needs hashing."""
+    n_rows = len(keys[0])
+    if n_rows < _GRID_ROWS or any(key.dtype.kind != "i" for key in keys):
+        return None
+    cells, size = None, 1
+    for key in keys:
+        steps = key.astype(np.intp)
+        low, high = int(steps.min()), int(steps.max())
+        if (width := high - low + 1) > 2 * n_rows:
+            return None
+        steps -= low
+        if size * width > 2 * n_rows:  # most texts belong to other columns
+            is_used = np.zeros(width, bool)
+            is_used[steps] = True
+            steps, width = (np.cumsum(is_used) - 1)[steps], int(is_used.sum())
+        if (size := size * width) > 2 * n_rows:
+            return None
+        if cells is not None:
+            cells *= width
+            steps += cells
+        cells = steps
+    assert cells is not None
+    return cells, size
+
+
+def _number_cells(cells: Array, size: int) -> tuple[Array, Array]:
+    numbers = np.full(size, len(cells))
+    np.minimum.at(numbers, cells, np.arange(len(cells)))
+    is_first = np.zeros(len(cells) + 1, bool)
+    is_first[numbers] = True
+    first = np.flatnonzero(is_first[:-1])
+    numbers[cells[first]] = np.arange(len(first))
+    return numbers[cells], first
 
 
 def _number_with_kernel(keys: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -41,6 +81,10 @@ def total(groups: Array, values: Array, size: int) -> Array:
         np.add.at(sums, groups, values.astype(np.int64))
         return sums
     known = ~np.isnan(values)
+    if known.all():
+        return np.where(
+            np.bincount(groups, None, size) > 0, np.bincount(groups, values, size), np.nan
+        )
     added = np.bincount(groups, np.where(known, values, 0.0), size)
     return np.where(np.bincount(groups, known, size) > 0, added, np.nan)
 
@@ -49,6 +93,12 @@ def find_rows(table: Array, ranks: Array, rows: Array) -> Array:
     """Where in `table` these ranks' numbered rows are; -1 for one that is not there."""
     if not len(table):
         return np.full(len(ranks), -1)
+    owners = table["rank"].astype(np.intp)
+    counts = np.bincount(owners, minlength=ranks.max(initial=0) + 1)
+    ends = np.cumsum(counts)
+    if (table["row"][ends[counts > 0] - 1] == counts[counts > 0] - 1).all():  # no row is missing
+        ranks = ranks.astype(np.intp)
+        return np.where((rows >= 0) & (rows < counts[ranks]), (ends - counts)[ranks] + rows, -1)
     have = (table["rank"].astype(np.int64) << 32) + table["row"]
     want = (ranks.astype(np.int64) << 32) + rows
     at = np.minimum(np.searchsorted(have, want), len(have) - 1)
@@ -72,9 +122,9 @@ ORPHAN = -2
 def merge_trees(table: Array, labels: Array) -> Forest:
     """Give one node to all rows that have the same labels from the top down."""
     # A parent is always written before its child, which also rules out cycles.
-    named = np.where(table["parent"] < table["row"], table["parent"], -1)
-    parent_row = find_rows(table, table["rank"], named)
-    above = np.where(table["parent"] < 0, -1, ORPHAN)
+    parents, labels = table["parent"].copy(), np.ascontiguousarray(labels)
+    parent_row = find_rows(table, table["rank"], np.where(parents < table["row"], parents, -1))
+    above = np.where(parents < 0, -1, ORPHAN)
     depth = _depths(parent_row)
     order = np.argsort(depth.astype(np.min_scalar_type(depth.max(initial=0))), kind="stable")
     node_of_row = np.zeros(len(table), np.int64)
@@ -114,8 +164,9 @@ def spread(groups: Array, ranks: Array, values: Array, size: int) -> dict[str, A
     `max_rank` is the lowest rank with the most, or -1 where nothing was observed.
     """
     pairs, first = number_groups(groups, ranks)
-    sums = total(pairs, values, len(first))
-    groups, ranks = groups[first], ranks[first].astype(np.int64)
+    sums, ranks = values, ranks.astype(np.int64)
+    if len(first) < len(pairs) or values.dtype != np.float64:
+        sums, groups, ranks = total(pairs, values, len(first)), groups[first], ranks[first]
     low, high = np.full(size, np.nan), np.full(size, np.nan)
     np.fmin.at(low, groups, sums)
     np.fmax.at(high, groups, sums)

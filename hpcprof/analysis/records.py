@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -19,27 +19,35 @@ _BLOCK_ROWS = 4096
 
 def observed(values: Array, scale: float = 1.0) -> Array:
     """Integers as floats, with NaN where the format has -1 for "not observed"."""
-    return np.where(values < 0, np.nan, values * scale)
+    result = np.array(values, np.float64)
+    np.copyto(result, np.nan, where=result < 0)
+    if scale != 1.0:
+        result *= scale
+    return result
 
 
 def seconds(nanoseconds: Array) -> Array:
-    return observed(nanoseconds) / 1e9
+    result = observed(nanoseconds)
+    result /= 1e9
+    return result
 
 
 class Records:
     """One reading of a snapshot. Make another after the snapshot is refreshed.
 
-    `parsed` has facts' values by their text's code, which lasts, so readings can share it.
+    It takes over from the `earlier` reading what still holds.
     """
 
-    def __init__(self, snapshot: Snapshot, parsed: dict[int, Any]) -> None:
-        self._parsed = parsed
+    def __init__(self, snapshot: Snapshot, earlier: "Records | None" = None) -> None:
+        self._parsed: dict[int, Any] = earlier._parsed if earlier else {}  # by the text's code
         self.n_ranks: int = snapshot.n_ranks
         self._snapshot = snapshot
         self._texts = np.array(snapshot.texts, dtype=object)
         self._tables: dict[str, Array] = {}
-        self._facts: dict[str, dict[int, Any]] = {}
         self.results: dict[object, Any] = {}  # of the functions marked `once`
+        self._facts_version = snapshot.version_of("facts")
+        is_same = earlier and earlier._facts_version == self._facts_version
+        self._of_facts: dict[object, Any] = earlier._of_facts if earlier and is_same else {}
 
     def table(self, name: str) -> Array:
         """The structured array of a table: by rank and row, with texts as codes."""
@@ -60,7 +68,14 @@ class Records:
 
     def frame(self, name: str, order: Array | None = None) -> pd.DataFrame:
         """A table with `rank` and its texts. A column whose default is -1 has NaN for that."""
-        table = self.table(name)
+        return self._frame(name, self.table(name), order)
+
+    def outline(self) -> pd.DataFrame | None:
+        """For a large run, a few points of each rank's resources, by rank and time."""
+        rows = self._snapshot.outline()
+        return None if rows is None else self._frame("resources", rows, None)
+
+    def _frame(self, name: str, table: Array, order: Array | None) -> pd.DataFrame:
         optional = [c for c, default in TABLES[name]._field_defaults.items() if default == -1]
         kinds = {"rank": int, **TABLES[name].__annotations__} | dict.fromkeys(optional, float)
         columns = {c: np.empty(len(table), float if k is float else int) for c, k in kinds.items()}
@@ -77,10 +92,21 @@ class Records:
 
     def facts(self, key: Key[Value]) -> dict[int, Value]:
         """By rank, the value of a fact."""
-        stored = self.stored_facts(key)
-        distinct = {id(value): value for value in stored.values()}
-        typed = {number: key.from_json(value) for number, value in distinct.items()}
-        return {rank: typed[id(value)] for rank, value in stored.items()}
+
+        def typed() -> dict[int, Value]:
+            stored = self.stored_facts(key)
+            distinct = {id(value): value for value in stored.values()}
+            values = {number: key.from_json(value) for number, value in distinct.items()}
+            return {rank: values[id(value)] for rank, value in stored.items()}
+
+        return self.from_facts(("typed", key), typed)
+
+    def from_facts(self, name: object, work_out: Callable[[], Value]) -> Value:
+        """A result that is shared for as long as no fact changes, which is most of a run."""
+        if name not in self._of_facts:
+            self._of_facts[name] = work_out()
+        result: Value = self._of_facts[name]
+        return result
 
     def fact(self, key: Key[Value]) -> Value | None:
         """A fact's value on the lowest rank that has it."""
@@ -88,19 +114,17 @@ class Records:
 
     def stored_facts(self, key: str) -> dict[int, Any]:
         """By rank, a fact as its JSON has it. Ranks with equal values share one object."""
-        if key not in self._facts:
-            table = self.table("facts")
-            texts = self._snapshot.texts
-            codes = [code for code in self._fact_keys if texts[code] == key]
-            rows, values = table[np.isin(table["key"], codes)], self._parsed
-            values |= {c: _parse(texts[c]) for c in set(rows["value"].tolist()) - values.keys()}
-            pairs = zip(rows["rank"].tolist(), rows["value"].tolist(), strict=True)
-            self._facts[key] = {rank: values[c] for rank, c in pairs if values[c] is not None}
-        return self._facts[key]
+        return self.from_facts(("stored", key), lambda: self._read_facts(key))
 
-    @cached_property
-    def _fact_keys(self) -> list[int]:
-        return list(np.unique(self.table("facts")["key"]))
+    def _read_facts(self, key: str) -> dict[int, Any]:
+        table, texts = self.table("facts"), self._snapshot.texts
+        keys = self.from_facts("keys", lambda: pd.unique(table["key"]).tolist())
+        if not (codes := [code for code in keys if texts[code] == key]):
+            return {}
+        rows, values = table[np.isin(table["key"], codes)], self._parsed
+        values |= {c: _parse(texts[c]) for c in set(rows["value"].tolist()) if c not in values}
+        pairs = zip(rows["rank"].tolist(), rows["value"].tolist(), strict=True)
+        return {rank: values[c] for rank, c in pairs if values[c] is not None}
 
 
 Reader = Callable[[Records], pd.DataFrame]

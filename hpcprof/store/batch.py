@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from hpcprof.store.framing import FULL, HEADER, MAGIC, MAX_PAYLOAD_BYTES, MAX_ROWS, header
+from hpcprof.store.framing import FULL, HEADER, MAGIC, MAX_PAYLOAD_BYTES, MAX_ROWS
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 
 SECTION = struct.Struct("<BIH")  # table, rows, bytes in a row
@@ -18,6 +18,7 @@ _KINDS = {number: TABLES[name].__annotations__.values() for number, name in NAME
 # By table number: the row's own number, then its columns.
 ROWS = {n: struct.Struct("<I" + "".join(map(_CODES.__getitem__, k))) for n, k in _KINDS.items()}
 _BLANKS = {n: ROWS[n].pack(0, *map(NOT_OBSERVED.__getitem__, k)) for n, k in _KINDS.items()}
+_WIDTHS = {number: row.size for number, row in ROWS.items()}
 # Format 1 did not store the width of a row.
 _SECTION_1 = struct.Struct("<BI")
 _WIDTHS_1 = (12, 184, 84, 104, 36, 40, 40, 32, 48, 48, 64, 84, 36, 24, 28, 28, 44, 36, 32, 60)
@@ -88,34 +89,40 @@ def decode(frame: bytes, only_news: bool = False) -> Contents:
     `only_news` is for one who has all earlier batches of the rank, and so needs no repeats.
     Raises ValueError if it breaks the format or a limit.
     """
-    version, flags = header(frame)[:2]
-    section = SECTION if version > 1 else _SECTION_1
+    _, _, version, flags, _, _, _, _ = HEADER.unpack_from(frame)
     texts, sections = [], []
     at, has_unknown, n_bytes = 0, False, 0
     try:
-        payload = _inflate(frame, version > 1 and bool(flags & FULL), only_news)
-        while at < len(payload):
-            table, count, *stated = section.unpack_from(payload, at)
-            at += section.size
+        payload = _inflate(frame, version > 1 and flags & FULL > 0, only_news)
+        size = len(payload)
+        while at < size:
+            if version > 1:
+                table, count, width = SECTION.unpack_from(payload, at)
+                start = at + SECTION.size
+            else:
+                table, count = _SECTION_1.unpack_from(payload, at)
+                start, width = at + _SECTION_1.size, 0 if table == TEXTS else _WIDTHS_1[table]
             if count > MAX_ROWS:
                 raise ValueError("too many rows or texts")
-            if table == TEXTS:
+            at = start + count * width
+            if width == _WIDTHS.get(table):
+                sections.append((table, count, payload[start:at]))
+            elif table == TEXTS:
+                at = start
                 for _ in range(count):
                     number, length = TEXT.unpack_from(payload, at)
                     at += TEXT.size + length
                     texts.append((number, payload[at - length : at]))
-                continue
-            width, blank = stated[0] if stated else _WIDTHS_1[table], _BLANKS.get(table, b"")
-            start, at, n_bytes = at, at + count * width, n_bytes + count * len(blank)
-            if width < 4 or n_bytes > 2 * MAX_PAYLOAD_BYTES:
-                raise ValueError("its rows are too narrow")
-            has_unknown |= width > len(blank)
-            if blank:
-                # Rows are stored byte by byte, so their last columns are the section's last bytes.
-                known = payload[start : start + count * min(width, len(blank))]
-                if width < len(blank):
-                    known += b"".join([bytes([byte]) * count for byte in blank[width:]])
-                sections.append((table, count, known))
+            else:
+                blank = _BLANKS.get(table, b"")
+                if width < 4 or (n_bytes := n_bytes + count * len(blank)) > 2 * MAX_PAYLOAD_BYTES:
+                    raise ValueError("its rows are too narrow")
+                has_unknown |= width > len(blank)
+                if blank:
+                    # Rows are stored byte by byte, so their last columns are the section's end.
+                    known = payload[start : start + count * min(width, len(blank))]
+                    missing = b"".join([bytes([byte]) * count for byte in blank[width:]])
+                    sections.append((table, count, known + missing))
     except (zlib.error, struct.error, IndexError) as error:
         raise ValueError(f"the payload is malformed: {error}") from error
     if at != len(payload):

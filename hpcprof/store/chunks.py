@@ -75,8 +75,9 @@ def pack(rows: Array, length: int) -> bytes:
     return b"".join([*parts, _STORED.pack(1, 0, 0xFFFF), checksum.to_bytes(4, "big")])
 
 
-def unpack(data: bytes, length: int, width: int) -> Array:
-    """A chunk's planes. Raises ValueError."""
+def unpack(data: bytes, length: int, dtype: np.dtype[Any]) -> Array:
+    """The rows of a chunk, whoever packed it. Raises ValueError."""
+    width = dtype.itemsize
     inflater = zlib.decompressobj()
     try:
         planes = inflater.decompress(data, length * width + 1)
@@ -84,7 +85,12 @@ def unpack(data: bytes, length: int, width: int) -> Array:
         raise ValueError(f"a chunk is damaged: {error}") from error
     if not inflater.eof or len(planes) != length * width:
         raise ValueError("a chunk has the wrong length")
-    return np.frombuffer(planes, np.uint8).reshape(width, length)
+    table = np.frombuffer(planes, np.uint8).reshape(width, length)
+    rows = np.empty((length, width), np.uint8)
+    rows[:] = table[:, 0]
+    for number in np.flatnonzero(table.min(axis=1) != table.max(axis=1)).tolist():
+        rows[:, number] = table[number]
+    return rows.reshape(-1).view(dtype)
 
 
 def _varies(table: Array) -> Array:

@@ -85,6 +85,14 @@ def dataset(file: Any, name: str) -> Any:
     return found
 
 
+def is_shuffled_and_deflated(found: Any) -> bool:
+    """Whether a dataset has just these filters, over rows that are as numpy lays them out."""
+    h5z, creation = load_h5py().h5z, found.id.get_create_plist()
+    filters = [creation.get_filter(i)[0] for i in range(creation.get_nfilters())]
+    is_plain = found.id.get_type().get_size() == found.dtype.itemsize
+    return is_plain and filters == [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE]
+
+
 def create_table(file: Any, name: str, dtype: Any, length: int | None, chunk_rows: int) -> Any:
     """A dataset's low-level handle: compressed if it has a `length`, and else one that can grow."""
     h5py = load_h5py()
@@ -97,8 +105,12 @@ def create_table(file: Any, name: str, dtype: Any, length: int | None, chunk_row
         creation.set_deflate(1)
     most = h5py.h5s.UNLIMITED if length is None else length
     space = h5py.h5s.create_simple((length or 0,), (most,))
-    kind = h5py.h5t.py_create(dtype, logical=True)
-    return h5py.h5d.create(file.id, name.encode(), kind, space, creation)
+    return h5py.h5d.create(file.id, name.encode(), _file_type(dtype), space, creation)
+
+
+@functools.cache
+def _file_type(dtype: Any) -> Any:
+    return load_h5py().h5t.py_create(dtype, logical=True)
 
 
 def cause(error: BaseException) -> str:

@@ -117,7 +117,7 @@ class Merged:
     def add(self, frames: Iterable[bytes], *, gathered: bool = False) -> None:
         """Queue frames that `framing.split` gave. They are all in the tables after `settle`."""
         for frame in frames:
-            version, flags, rank, n_ranks, sequence, _ = framing.header(frame)
+            _, _, version, flags, rank, n_ranks, sequence, _ = framing.HEADER.unpack_from(frame)
             if version > FORMAT_VERSION:
                 raise newer_format(self.directory, version)
             if not (rank < n_ranks <= framing.MAX_RANKS and sequence):

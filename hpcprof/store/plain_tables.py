@@ -1,5 +1,7 @@
 """`performance_data` and `task_info`: the regions and tasks spelled out, for plain HDF5 tools."""
 
+import threading
+
 import numpy as np
 
 from hpcprof.store.merged import NOT_RECORDED_CODE, Merged
@@ -44,6 +46,7 @@ class PlainTables:
         self._merged = merged
         self._has_wait_regions = False
         self._paths = [""]
+        self._names_spelled, self._paths_spelled = _Spelled(merged.texts), _Spelled(self._paths)
         self._path_numbers: dict[tuple[int, int], int] = {}  # by the parent's path, and the name
         self._path_of: Array = np.zeros(0, np.int64)  # by slot; 0 while a part of it is missing
 
@@ -82,7 +85,7 @@ class PlainTables:
             return plain
         plain["operation"] = self._names(rows, "name")
         paths = self._path_of[slots]
-        plain["path"] = _spelled(self._paths, paths)
+        plain["path"] = self._paths_spelled.of(paths)
         plain["path"][paths == 0] = plain["operation"][paths == 0]
         for column in ("counts", "task_no", "rank"):
             plain[column] = rows[column]
@@ -97,7 +100,7 @@ class PlainTables:
         return plain
 
     def _names(self, rows: Array, column: str) -> Array:
-        return _spelled(self._merged.texts, self._merged.translate(rows["rank"], rows[column]))
+        return self._names_spelled.of(self._merged.translate(rows["rank"], rows[column]))
 
     def _path_number(self, above: int, name: int) -> int:
         number = self._path_numbers.setdefault((above, name), len(self._paths))
@@ -109,7 +112,24 @@ class PlainTables:
         return number
 
 
-def _spelled(texts: list[str], codes: Array) -> Array:
-    distinct, which = np.unique(codes, return_inverse=True)
-    spelled: Array = np.array([fit_bytes(texts[c], NAME_BYTES) for c in distinct.tolist()], _NAME)
-    return spelled[which]
+class _Spelled:
+    """Texts as the bytes of a name. Each is cut to fit only once, and only if it is asked for."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self._texts = texts
+        self._lock = threading.Lock()  # the chunks of a closed profile are made side by side
+        self._places: Array = np.zeros(0, np.intp)  # by code; 0 for one that is not spelled yet
+        self._names: Array = np.zeros(1, _NAME)
+        self._length = 1
+
+    def of(self, codes: Array) -> Array:
+        with self._lock:
+            self._places = grown(self._places, len(self._texts))
+            if not (places := self._places[codes]).all():
+                for code in set(codes[places == 0].tolist()):
+                    self._names = grown(self._names, self._length + 1)
+                    self._names[self._length] = fit_bytes(self._texts[code], NAME_BYTES)
+                    self._places[code], self._length = self._length, self._length + 1
+                places = self._places[codes]
+            names = self._names
+        return names.take(places)

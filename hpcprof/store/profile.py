@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store import hdf5
+from hpcprof.store import chunks, hdf5, outline
 from hpcprof.store.framing import MAX_RANKS
 from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
-from hpcprof.store.table import KEY, Array, Table
+from hpcprof.store.table import KEY, Array, Table, opaque, without_sequence
 
 FORMAT = b"hpcprof"
 RAW = "raw"  # the group of all that hpcprof itself reads back
@@ -60,6 +60,7 @@ class Profile:
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        self._datasets: dict[str, Any] = {}
         # Listed, so that a table that was lost is not taken for one that was never recorded.
         listed = file.attrs.get("tables", _TABLES_1)
         self._tables = set(bytes(listed).decode().split())
@@ -71,9 +72,31 @@ class Profile:
         if len(self.progress.ranks) > MAX_RANKS:
             raise ValueError(f"it claims more than {MAX_RANKS} ranks")
 
-    def size_bytes(self, table: str) -> int:
-        """In memory."""
-        return len(self._dataset(table)) * DTYPES[table].itemsize if table in self._tables else 0
+    def n_rows(self, table: str) -> int:
+        return len(self._dataset(table)) if table in self._tables else 0
+
+    def sorted_rows(self, name: str) -> Array | None:
+        """A table of a closed profile, without `sequence`. None if its rows are not in order."""
+        if not self.progress.closed or name not in self._tables:
+            return None
+        dataset, at, previous = self._dataset(name), 0, -1
+        result = np.empty(len(dataset), DTYPES[name].descr[1:])
+        for part in _parts(dataset):
+            rows = _checked(name, _with_our_columns(name, part))
+            keys = (rows["rank"].astype(np.int64) << 32) + rows["row"]
+            if (np.diff(keys, prepend=previous) <= 0).any() or rows["row"].min() < 0:
+                return None
+            opaque(result)[at : at + len(rows)] = without_sequence(rows)
+            at, previous = at + len(rows), keys[-1]
+        return result
+
+    def outline(self) -> Array | None:
+        """Only a large run's closed profile has one."""
+        if f"{RAW}/{outline.NAME}" not in self._file:
+            return None
+        dataset = self._dataset(outline.NAME, like="resources")
+        parts = (_checked("resources", _with_our_columns("resources", p)) for p in _parts(dataset))
+        return _filled(np.empty(len(dataset), DTYPES["resources"]), parts)
 
     def merge_table(self, name: str, table: Table) -> None:
         if name not in self._tables:
@@ -94,7 +117,7 @@ class Profile:
             raise ValueError("it refers to texts that it lacks")
         codes = np.array([merged.code_of(heap[start:end]) for start, end in bounds], np.int32)
         numbers["code"] = codes[numbers["code"]]
-        merged.tables[TEXT_CODES].merge(numbers)
+        merged.tables[TEXT_CODES].adopt(numbers)
 
     def merge_progress(self, merged: Merged) -> None:
         """Call this last: it claims that all before the offsets has been merged."""
@@ -111,23 +134,38 @@ class Profile:
         for name, offset in self.progress.offsets.items():
             merged.offsets[name] = max(offset, merged.offsets.get(name, 0))
 
-    def _dataset(self, name: str) -> Any:
-        dataset = hdf5.dataset(self._file, f"{RAW}/{name}")
-        theirs, ours = dataset.dtype, LAYOUT[name]
+    def _dataset(self, name: str, like: str | None = None) -> Any:
+        if name in self._datasets:
+            return self._datasets[name]
+        dataset, kind = hdf5.dataset(self._file, f"{RAW}/{name}"), like or name
+        theirs, ours = dataset.dtype, LAYOUT[kind]
         # Releases only add columns to a table, at its end.
         shared = max(min(len(theirs.descr), len(ours.descr)), len(KEY) + 1)
-        if theirs != ours and (name not in TABLES or theirs.descr[:shared] != ours.descr[:shared]):
+        if theirs != ours and (kind not in TABLES or theirs.descr[:shared] != ours.descr[:shared]):
             raise ValueError(f"{name} has the wrong columns")
+        self._datasets[name] = dataset
         return dataset
 
     def _read(self, name: str) -> Array:
-        return np.concatenate([np.zeros(0, LAYOUT[name]), *_parts(self._dataset(name))])
+        dataset = self._dataset(name)
+        return _filled(np.empty(len(dataset), LAYOUT[name]), _parts(dataset))
+
+
+def _filled(rows: Array, parts: Iterator[Array]) -> Array:
+    at = 0
+    for part in parts:
+        opaque(rows)[at : at + len(part)] = opaque(part)
+        at += len(part)
+    return rows
 
 
 def _parts(dataset: Any) -> Iterator[Array]:
     """A dataset's rows, some whole chunks at a time."""
     length, dtype, file_type = len(dataset), dataset.dtype, dataset.id.get_type()
     (chunk,) = dataset.chunks or (1,)
+    if length > 4 * chunk and hdf5.is_shuffled_and_deflated(dataset):
+        yield from _unpacked(dataset, chunk)
+        return
     step = max(_PART_BYTES // (chunk * dtype.itemsize), 1) * chunk
     source = dataset.id.get_space()
     for start in range(0, length, step):
@@ -135,6 +173,20 @@ def _parts(dataset: Any) -> Iterator[Array]:
         source.select_hyperslab((start,), rows.shape)
         dataset.id.read(hdf5.load_h5py().h5s.create_simple(rows.shape), source, rows, file_type)
         yield rows
+
+
+def _unpacked(dataset: Any, chunk: int) -> Iterator[Array]:
+    """HDF5's own filters would take three times as long, and use one core."""
+    length, dtype = len(dataset), dataset.dtype
+
+    def unpack(start: int) -> Array:
+        skipped_filters, data = dataset.id.read_direct_chunk((start,))
+        rows: Array = (
+            dataset[start : start + chunk] if skipped_filters else chunks.unpack(data, chunk, dtype)
+        )
+        return rows[: length - start]
+
+    return chunks.in_parallel(unpack, range(0, length, chunk))
 
 
 def _with_our_columns(name: str, rows: Array) -> Array:
@@ -151,7 +203,7 @@ def _checked(name: str, rows: Array) -> Array:
     # Rows reach the file before its length does. Zeros mean that it lost data afterwards.
     if not rows["sequence"].all():
         raise ValueError(f"{name} has unwritten rows")
-    if len(rows) and not 0 <= rows["rank"].min() <= rows["rank"].max() < MAX_RANKS:
+    if rows["rank"].astype(np.uint32).max(initial=0) >= MAX_RANKS:
         raise ValueError(f"{name} has rows of impossible ranks")
     return rows
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store import chunks, hdf5, profile, rundir
+from hpcprof.store import chunks, hdf5, outline, profile, rundir
 from hpcprof.store.merged import DTYPES, TEXT_CODES, UPGRADE, Merged
 from hpcprof.store.plain_tables import MIRRORS, PlainTables
 from hpcprof.store.profile import LAYOUT, RAW
@@ -144,6 +144,8 @@ def _write_draft(draft: Path, merged: Merged, cpu_sec: Callable[[], float]) -> N
             _write_array(file, name, rows)
         for name in _ORDER:
             _write_sorted(file, name, merged, plain)
+        if len(points := merged.tables["resources"].rows) > outline.LEAST_ROWS:
+            _write_array(file, outline.NAME, outline.thinned(points))
         for name, rows in _progress(merged, [], closed=True, cpu_sec=cpu_sec()).items():
             _write_array(file, name, rows)
     # The journals are about to go, so this must outlast a crash of the node.
@@ -152,19 +154,19 @@ def _write_draft(draft: Path, merged: Merged, cpu_sec: Callable[[], float]) -> N
 
 
 def _write_array(file: Any, name: str, rows: Array) -> None:
-    _write_compact(file, f"{RAW}/{name}", rows.dtype, len(rows), rows.__getitem__)
+    write_compact(file, f"{RAW}/{name}", rows.dtype, len(rows), rows.__getitem__)
 
 
 def _write_sorted(file: Any, name: str, merged: Merged, plain: PlainTables) -> None:
     table = merged.tables[name]
     order = table.order()
     path = f"{RAW}/{name}"
-    _write_compact(file, path, DTYPES[name], len(order), lambda s: table.rows.take(order[s]))
+    write_compact(file, path, DTYPES[name], len(order), lambda s: table.rows.take(order[s]))
     if name in MIRRORS:
-        _write_compact(file, *MIRRORS[name], len(order), lambda s: plain.spell_out(name, order[s]))
+        write_compact(file, *MIRRORS[name], len(order), lambda s: plain.spell_out(name, order[s]))
 
 
-def _write_compact(
+def write_compact(
     file: Any, name: str, dtype: np.dtype[Any], length: int, part: Callable[[slice], Array]
 ) -> None:
     step = min(max(_CLOSED_CHUNK_BYTES // dtype.itemsize, 1), length)

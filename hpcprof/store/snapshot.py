@@ -1,20 +1,21 @@
 """Reading a run, be it running, killed or finished: the profile, then the journals past it."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
 from hpcprof.errors import HpcprofError
-from hpcprof.store import profile
+from hpcprof.store import outline, profile
 from hpcprof.store.journal import are_own
-from hpcprof.store.merged import TEXT_COLUMNS, Merged
+from hpcprof.store.merged import DTYPES, TEXT_CODES, TEXT_COLUMNS, Merged
+from hpcprof.store.profile import Profile
 from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
 from hpcprof.store.schema import NAN, TABLES
-from hpcprof.store.table import Array, Table
+from hpcprof.store.table import Array, Table, joined, opaque, without_sequence
 
-LAZY_BYTES = 16 << 20  # a larger table is read from the profile when it is first asked for
+LAZY_BYTES = 2 << 20  # a larger table is read from the profile when it is first asked for
+_BLOCK_ROWS = 1 << 16
 
 
 class Snapshot:
@@ -35,6 +36,7 @@ class Snapshot:
         self._seen: tuple[int, int, int] | None = None
         self._watched = False
         self._journals: list[str] = []  # the names of the last that were read, though they be gone
+        self._outline: tuple[Array, Array] | None = None  # with the sequences that it covers
         self._read_profile(everything=True)
         self._catch_up()
         if self.merged.n_refused and not self.n_ranks:
@@ -60,13 +62,38 @@ class Snapshot:
 
     def table(self, name: str) -> Array:
         """A new array of `rank`, `row` and the schema's columns, with texts as their codes."""
-        table = self._load(name) if name in self._unread else self.merged.tables[name]
-        dtype = np.dtype(table.dtype.descr[1:])
-        without_sequence = table.rows.view([("", "V4"), ("rest", f"V{dtype.itemsize}")])["rest"]
-        rows: Array = without_sequence[table.order()].view(dtype)
-        for column in TEXT_COLUMNS[name]:
-            rows[column] = self.merged.translate(rows["rank"], rows[column])
+        rows = self._from_closed(name) if name in self._unread else None
+        if rows is None:
+            table = self._load(name) if name in self._unread else self.merged.tables[name]
+            rows = without_sequence(table.rows)[table.order()].view(table.dtype.descr[1:])
+        for start in range(0, len(rows), _BLOCK_ROWS) if TEXT_COLUMNS[name] else ():
+            block = rows[start : start + _BLOCK_ROWS]
+            for column in TEXT_COLUMNS[name]:
+                block[column] = self.merged.translate(block["rank"], block[column])
         return rows
+
+    def version_of(self, *names: str) -> object:
+        """While this stays the same, so do these tables."""
+        stamp = self._seen if self._unread.intersection(names) else None
+        merges = [self.merged.tables[name].n_merges for name in (*names, TEXT_CODES)]
+        return stamp, self.merged.n_restarts, merges
+
+    def outline(self) -> Array | None:
+        """A few points of each rank's resources, by rank and time. None for a small run."""
+        table, dtype = self.merged.tables["resources"], DTYPES["resources"]
+        if "resources" in self._unread:
+            if self.closed and not len(table):
+                return self._from_profile(Profile.outline)
+            table = self._load("resources")
+        if len(table) <= outline.LEAST_ROWS:
+            return None
+        rows, sequences = table.rows, self.merged.ranks["sequence"].copy()
+        if self._outline and len(self._outline[1]) == len(sequences):
+            kept, covered = self._outline
+            is_new = rows["sequence"] > covered.take(rows["rank"], mode="clip")
+            rows = joined(dtype, [kept, opaque(rows)[is_new]])
+        self._outline = outline.thinned(rows), sequences
+        return self._outline[0]
 
     def refresh(self) -> bool:
         """Read what is new, and tell whether there was any."""
@@ -80,6 +107,22 @@ class Snapshot:
         # Second, as the journals go only after the profile has all that was in them.
         if self._stamp() != self._seen:
             self._read_profile(everything=False)
+
+    def _from_closed(self, name: str) -> Array | None:
+        """The short way, with no index, where the profile has all of a table that was put off."""
+        if len(self.merged.tables[name]):
+            return None
+        return self._from_profile(lambda file: file.sorted_rows(name))
+
+    def _from_profile(self, read: Callable[[Profile], Array | None]) -> Array | None:
+        """None unless the profile is closed, sound and as it was. `_load` sees to the rest."""
+        if self.closed:
+            with (
+                contextlib.suppress(FileNotFoundError, profile.DamagedError),
+                profile.opened(self._path) as file,
+            ):
+                return read(file) if self._stamp() == self._seen else None
+        return None
 
     def _load(self, name: str) -> Table:
         """A table that was put off. Only one who refreshes will ask again, and has it kept."""
@@ -115,7 +158,7 @@ class Snapshot:
             self.merged.follow()
             if self.merged.n_restarts != n_restarts:
                 self._unread.clear()
-                self._journals = []
+                self._journals, self._outline = [], None
             self._journals = list(self.merged.offsets) or self._journals
 
     def _read_profile(self, *, everything: bool) -> None:
@@ -129,10 +172,12 @@ class Snapshot:
                     if are_own(self._journals):
                         return  # the writer is about to replace it
                     self.merged.forget()
-                    self._journals = []
+                    self._journals, self._outline = [], None
                 if everything or self._is_behind(progress):
                     if self._lazy:
-                        self._unread = {t for t in TABLES if file.size_bytes(t) > LAZY_BYTES}
+                        self._unread = {
+                            t for t in TABLES if file.n_rows(t) * DTYPES[t].itemsize > LAZY_BYTES
+                        }
                     for name in TABLES.keys() - self._unread:
                         file.merge_table(name, self.merged.tables[name])
                     file.merge_texts(self.merged)

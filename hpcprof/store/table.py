@@ -1,14 +1,14 @@
 """One table of all ranks in memory, where the copy of a row with the highest sequence wins."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store.framing import MAX_RANKS, MAX_ROWS
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 
 BLOCK_ROWS = 256  # changes are tracked in blocks of this many slots
 KEY = [("sequence", "<u4"), ("rank", "<i4"), ("row", "<i4")]
@@ -18,6 +18,18 @@ _MAX_GAPS = 1 << 26  # row numbers that were skipped, over all ranks
 def opaque(rows: Array) -> Array:
     """Structured rows as plain bytes, which numpy copies many times faster than field by field."""
     return rows.view(f"V{rows.itemsize}")
+
+
+def without_sequence(rows: Array) -> Array:
+    """The rest of each row, as plain bytes."""
+    rest: Array = rows.view([("", "V4"), ("rest", f"V{rows.itemsize - 4}")])["rest"]
+    return rest
+
+
+def joined(dtype: np.dtype[Any], parts: Iterable[Array]) -> Array:
+    """As `np.concatenate`, which would copy field by field."""
+    rows: Array = np.concatenate([opaque(np.zeros(0, dtype)), *map(opaque, parts)]).view(dtype)
+    return rows
 
 
 def grown(array: Array, length: int) -> Array:
@@ -47,6 +59,7 @@ class Table:
         self.dtype = dtype
         self._data: Array = np.zeros(0, dtype)
         self._length = 0
+        self.n_merges = 0  # while this stays, so do the rows
         self._changed: Array = np.zeros(0, bool)  # by block
         self._index: Array = np.zeros(1, np.int32)  # a slot plus one; the first entry is no one's
         self._index_length = 1
@@ -74,6 +87,7 @@ class Table:
             rows, ranks, numbers = rows[sound], ranks[sound], numbers[sound]
         if not len(rows):
             return
+        self.n_merges += 1
         places = self._places(ranks, numbers)
         fresh = self._allot(places)
         self._changed = grown(self._changed, self._length // BLOCK_ROWS + 1)
@@ -91,6 +105,30 @@ class Table:
         slots = slots[winners]
         opaque(self._data)[slots] = opaque(rows)[winners]
         self.touch(slots)
+
+    def adopt(self, rows: Array) -> None:
+        """As `merge`, but the table may keep the array. Much faster for a first, sorted one."""
+        if self._length or not len(rows):
+            return self.merge(rows)
+        ranks, numbers = rows["rank"].copy(), rows["row"].copy()
+        ends = np.append(np.flatnonzero(ranks[1:] != ranks[:-1]), len(rows) - 1)
+        owners, lengths = ranks[ends], np.diff(ends, prepend=-1)
+        firsts = numbers[ends].astype(np.int64) - lengths + 1
+        is_sound = 0 <= owners[0] <= owners[-1] < MAX_RANKS and (np.diff(owners) > 0).all()
+        is_sound = is_sound and 0 <= firsts.min() <= firsts.max() <= 1 and lengths.max() < MAX_ROWS
+        steps = np.diff(numbers, append=np.int32(0))
+        steps[ends] = 1
+        if not (is_sound and (steps == 1).all() and rows["sequence"].all()):
+            return self.merge(rows)
+        room = firsts + lengths
+        self._start, self._room = np.zeros((2, owners[-1] + 1), np.int64)
+        self._start[owners], self._room[owners] = 1 + np.cumsum(room) - room, room
+        gaps = np.append(0, (ends + 1 - lengths)[firsts > 0])
+        self._index = np.insert(np.arange(1, len(rows) + 1, dtype=np.int32), gaps, 0)
+        self._index_length, self._data, self._length = len(self._index), rows, len(rows)
+        self._changed = np.ones(len(rows) // BLOCK_ROWS + 1, bool)
+        self.n_merges += 1
+        return None
 
     def find(self, ranks: Array, numbers: Array) -> Array:
         """The slots of these rows; -1 where there is none."""

@@ -18,6 +18,6 @@ def test_a_chunk_is_what_the_shuffle_and_gzip_filters_give(n_rows, length):
     planes = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(-1, length)
     assert planes.T.tobytes()[: rows.nbytes] == rows.tobytes()
     assert len(packed) < 7 * length + 5000
-    assert (chunks.unpack(packed, length, rows.itemsize) == planes).all()
+    assert chunks.unpack(packed, length, rows.dtype)[:n_rows].tobytes() == rows.tobytes()
     with pytest.raises(ValueError, match="a chunk"):
-        chunks.unpack(packed[:-1], length, rows.itemsize)
+        chunks.unpack(packed[:-1], length, rows.dtype)

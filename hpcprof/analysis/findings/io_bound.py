@@ -55,8 +55,8 @@ def io_bound(run: RunState, steady: Steady) -> Finding | None:
 
 def _goes_on(run: RunState, steady: Steady, is_seen: Array) -> Array:
     """Whether a rank used files in each part of the run, and not only at its start or end."""
-    totals = Totals(run.records, steady.edges_sec)
-    whole = Totals(run.records, run.ranks[["elapsed_sec"]].to_numpy())
+    totals = Totals(run.records, steady.edges_sec, steady.points)
+    whole = Totals(run.records, run.ranks[["elapsed_sec"]].to_numpy(), steady.points)
     in_calls = totals.gained("file_sec").min(axis=1) > 0.03 * whole.at("file_sec")[:, 0]
     all_bytes = (run.ranks["read_bytes"] + run.ranks["write_bytes"]).to_numpy()
     found: Array = np.where(is_seen, in_calls, steady.io_bytes.min(axis=1) > 0.03 * all_bytes)

@@ -1,5 +1,7 @@
 """`memory-growth`: memory that cannot be reclaimed and keeps rising, and when it will run out."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -14,15 +16,23 @@ _LEVELS = 20  # the growth is followed in so many steps, to see whether it has s
 
 
 def memory_growth(run: RunState, steady: Steady) -> Finding | None:
-    limits, memory = run.thresholds, run.memory
-    if run.resources.empty:
+    """A large run's few points can only raise a suspicion: a sawtooth may look like growth."""
+    found = _growth(run, steady)
+    if found and steady.points is not run.resources:
+        return _growth(run, replace(steady, points=run.resources))
+    return found
+
+
+def _growth(run: RunState, steady: Steady) -> Finding | None:
+    limits, memory, points = run.thresholds, run.memory, steady.points
+    if points.empty:
         return None
     row_of_rank = np.zeros(run.n_ranks, int)
     row_of_rank[memory["rank"]] = np.arange(len(memory))
-    row = row_of_rank[run.resources["rank"]]
+    row = row_of_rank[points["rank"]]
     sizes = _may_leak(run, steady, row)
     edges = _up_to_last_peak(run, steady, row, sizes)
-    held = Totals(run.records, edges).of(sizes)
+    held = Totals(run.records, edges, points).of(sizes)
     gained = held[:, -1] - held[:, 0]
     growing = gained >= np.maximum(
         limits["memory_growth_bytes"], limits["memory_growth_share"] * held[:, 0]
@@ -30,8 +40,8 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
     growing &= np.diff(held).min(axis=1) >= _LEAST_STEP * gained
     growing &= ~(held[:, -1] <= memory["estimate_bytes"].to_numpy())  # it is filling its arrays
     if growing.any():
-        growing &= _floor_rises(run, row, sizes, edges, held)
-        growing &= _goes_on(run, row, sizes, edges, gained)
+        growing &= _floor_rises(points, row, sizes, edges, held)
+        growing &= _goes_on(points, row, sizes, edges, gained)
     if not growing.any():
         return None
 
@@ -39,7 +49,7 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
     on_node = memory.assign(rate=rate, held=held[:, -1]).groupby("host")[["rate", "held"]]
     node = on_node.transform("sum")[growing]
     if len(run.node_memory):
-        node = _on_node(run, edges, growing)[growing]
+        node = _on_node(run, points, edges, growing)[growing]
     left_sec = ((memory["limit_bytes"][growing] - node["held"]) / node["rate"]).clip(lower=0)
     ranks, fastest = numbers(memory[growing]), rate.argmax()
     message = (
@@ -56,7 +66,7 @@ def memory_growth(run: RunState, steady: Steady) -> Finding | None:
         "Look for what is kept from each step, such as a list of results or of losses with their "
         "graphs. hpcprof.monitor_alloc() names the lines."
     )
-    if run.resources["private_bytes"].isna().all():
+    if points["private_bytes"].isna().all():
         advice += " This run has only the RSS, which also grows as a mapped file is read."
     cost_sec = (run.elapsed_sec or 0.0) if _will_not_last(run, left_sec) else 0.0
     return Finding("memory-growth", ranks, message, advice, cost_sec)
@@ -67,7 +77,8 @@ def _may_leak(run: RunState, steady: Steady, row: Array) -> Array:
 
     To fill a window of fixed size, or to copy files into /dev/shm, is no leak.
     """
-    points, first = run.resources, Totals(run.records, steady.edges_sec[:, :1])
+    points = steady.points
+    first = Totals(run.records, steady.edges_sec[:, :1], points)
 
     def rise(column: str) -> Array:
         most = np.zeros(len(steady.edges_sec))
@@ -79,10 +90,10 @@ def _may_leak(run: RunState, steady: Steady, row: Array) -> Array:
     return (points["private_bytes"] + shared).fillna(points["rss_bytes"]).to_numpy()
 
 
-def _on_node(run: RunState, edges: Array, growing: Array) -> pd.DataFrame:
+def _on_node(run: RunState, points: pd.DataFrame, edges: Array, growing: Array) -> pd.DataFrame:
     """By rank, what its node `held` at the end and the `rate` of its growth, each page once."""
     host, nodes = run.memory["host"], run.node_memory.set_index("host")
-    totals = Totals(run.records, edges[:, [0, -1]])
+    totals = Totals(run.records, edges[:, [0, -1]], points)
     private = totals.at("private_bytes")
     gained = np.diff(private + totals.at("shared_bytes"))[:, 0].clip(min=1)
     ranks = pd.DataFrame({"rate": growing * gained / (edges[:, -1] - edges[:, 0])})
@@ -97,7 +108,7 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
     ending_sec = np.clip(
         2 * run.ranks["interval_sec"].to_numpy(), (end - first) / 8, (end - first) / 3
     )
-    at = run.resources["elapsed_sec"].to_numpy()
+    at = steady.points["elapsed_sec"].to_numpy()
     late = np.flatnonzero(at >= (end - ending_sec)[row])
     highest = np.zeros(len(end))
     np.fmax.at(highest, row[late], sizes[late])
@@ -106,9 +117,10 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
     return np.linspace(first, end, N_PARTS + 1, axis=1)
 
 
-def _floor_rises(run: RunState, row: Array, sizes: Array, edges: Array, held: Array) -> Array:
+def _floor_rises(
+    points: pd.DataFrame, row: Array, sizes: Array, edges: Array, held: Array
+) -> Array:
     """Memory that is taken and given back can look like growth at four moments. Its lows do not."""
-    points = run.resources
     since_sec = points["elapsed_sec"].to_numpy() - edges[row, 0]
     part = np.floor(since_sec / (edges[:, 1] - edges[:, 0])[row]).astype(int)
     inside = (part >= 0) & (part < N_PARTS)
@@ -117,9 +129,9 @@ def _floor_rises(run: RunState, row: Array, sizes: Array, edges: Array, held: Ar
     return np.asarray(np.diff(floor).min(axis=1) >= _LEAST_STEP * (held[:, -1] - held[:, 0]))
 
 
-def _goes_on(run: RunState, row: Array, sizes: Array, edges: Array, gained: Array) -> Array:
+def _goes_on(points: pd.DataFrame, row: Array, sizes: Array, edges: Array, gained: Array) -> Array:
     """Arrays that are being filled level off. A leak may pause, but only as it did before."""
-    at = run.resources["elapsed_sec"].to_numpy()
+    at = points["elapsed_sec"].to_numpy()
     inside = (at >= edges[row, 0]) & (at <= edges[row, -1]) & (gained[row] > 0)
     row, at = row[inside], at[inside]
     # The least that is held from each point on: a passing peak hides nothing.

@@ -22,6 +22,18 @@ _ASK_EVERY_SEC = 30.0  # a live view must not pester the scheduler
 class RunState(RunTables):
     _asked: tuple[float, slurm.JobState | None] = (-np.inf, None)
 
+    def refresh(self) -> bool:
+        """Read what is new, and say if there was any. The state may change without: time passes."""
+        known = {name: value for name, value in vars(self).items() if name != "_asked"}
+        if super().refresh():
+            return True
+        # Most of a live view's updates fall between two ticks, and need work nothing out again.
+        if {"ending", "_conditions"} <= known.keys() and known["ending"] == self.ending:
+            (before, job_before), (now, job) = known["_conditions"], self._conditions
+            if job == job_before and np.array_equal(before, now):
+                vars(self).update(known)
+        return False
+
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """A row per rank: rank, condition ("running", "ended", "unresponsive" or "lost"), the

@@ -12,7 +12,7 @@ import pandas as pd
 from hpcprof.analysis.records import Array, Records
 from hpcprof.analysis.state.ending import Ending
 from hpcprof.analysis.tables.ranks import overview
-from hpcprof.analysis.tables.series import resources
+from hpcprof.analysis.tables.series import resources_for
 
 IMPORTING = "(import)"  # the sampler's name for all that a library does as it is imported
 N_PARTS = 3
@@ -31,6 +31,7 @@ class Steady:
     io_bytes: Array
     gpu_busy: Array
     delay: Array  # over all parts: the share of its time that the rank was kept from a core
+    points: pd.DataFrame  # of `resources`: enough for `Totals` over the parts
 
 
 def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | None:
@@ -50,7 +51,8 @@ def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | 
 
     edges = np.linspace(first, end, N_PARTS + 1)
     part_sec, own_edges = edges[1] - edges[0], edges - offset[:, None]
-    totals = Totals(records, own_edges)
+    points = resources_for(records, part_sec)
+    totals = Totals(records, own_edges, points)
     active_sec = np.diff(np.minimum(edges, done[:, None]))
     queued = totals.gained("runnable_sec") / part_sec
     cpu = totals.gained("cpu_sec") / part_sec
@@ -64,14 +66,23 @@ def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | 
         io_bytes=totals.gained("read_bytes") + totals.gained("write_bytes"),
         gpu_busy=totals.gained("gpu_busy_sec") / part_sec,
         delay=queued.mean(axis=1) / np.maximum(demand.mean(axis=1), 1.0),
+        points=points,
     )
 
 
 class Totals:
-    """The resource series, read between its points at given times of each rank."""
+    """The resource series, read between its points at given times of each rank.
 
-    def __init__(self, records: Records, times_sec: Array) -> None:
-        self._points = points = resources(records)
+    Give `Steady.points` where they do, as all the points of a large run take long to read.
+    """
+
+    def __init__(
+        self, records: Records, times_sec: Array, points: pd.DataFrame | None = None
+    ) -> None:
+        if points is None:
+            step_sec = np.diff(times_sec).min() if times_sec.shape[1] > 1 else 0.0
+            points = resources_for(records, step_sec)
+        self._points = points
         rank, at = points["rank"].to_numpy(), points["elapsed_sec"].to_numpy()
         wanted = overview(records)["rank"].to_numpy()[:, None]
         first, stop = np.searchsorted(rank, wanted), np.searchsorted(rank, wanted, "right")

@@ -19,6 +19,7 @@ def by_host(records: Records) -> pd.DataFrame:
     return pd.DataFrame(rows, firsts.index, ["ranks", "tasks", "gpus", "cpus"], float)
 
 
+@once
 def by_rank(records: Records) -> pd.DataFrame:
     """For each row of `Run.ranks`, its part of its node's tasks, gpus and cpus."""
     nodes = by_host(records).reindex(overview(records)["host"]).reset_index(drop=True)

@@ -14,8 +14,13 @@ from hpcprof.text import parse_ranges
 
 def of_ranks(records: Records, ranks: pd.Series, key: facts.Key[Any]) -> pd.DataFrame:
     """A fact's fields as columns, a row for each of `ranks`. One without it has the defaults."""
-    found, blank = records.facts(key), key.kind()
-    return pd.DataFrame([found.get(r, blank) for r in ranks.tolist()], columns=list(blank._fields))
+
+    def lined_up() -> pd.DataFrame:
+        found, blank = records.facts(key), key.kind()
+        rows = [found.get(rank, blank) for rank in ranks.tolist()]
+        return pd.DataFrame(rows, columns=list(blank._fields))
+
+    return records.from_facts(("columns", key, ranks.to_numpy().tobytes()), lined_up).copy()
 
 
 @once

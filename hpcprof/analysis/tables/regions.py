@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.grouping import ORPHAN, find_rows, merge_trees, spread, total
+from hpcprof.analysis.grouping import ORPHAN, find_rows, merge_trees, number_groups, spread, total
 from hpcprof.analysis.records import Array, Records, observed, once, reader, seconds
 from hpcprof.text import escape_name
 
@@ -17,8 +17,8 @@ def paths_by_rank(records: Records) -> pd.DataFrame:
     table = records.table("regions")
     forest = merge_trees(table, table["name"])
     paths: list[str] = []
-    names = records.texts(table["name"])
-    for name, parent in zip(names[forest.first_row], forest.parent.tolist(), strict=True):
+    names = records.texts(table["name"][forest.first_row])
+    for name, parent in zip(names, forest.parent.tolist(), strict=True):
         above = [paths[parent]] if parent >= 0 else [LOST_PARENT] if parent == ORPHAN else []
         paths.append("/".join([*above, escape_name(name)]))
 
@@ -33,9 +33,9 @@ def paths_by_rank(records: Records) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "rank": table["rank"].astype(np.int64),
-            "operation": names,
-            "path": np.array(paths, dtype=object)[forest.node_of_row],
-            "counts": table["counts"],
+            "operation": pd.Series(names).array.take(forest.node_of_row),
+            "path": pd.Series(np.array(paths, dtype=object)).array.take(forest.node_of_row),
+            "counts": table["counts"].copy(),
             "time_sec": time_sec,
             "self_sec": np.maximum(time_sec - in_children, 0.0),
             "wait_sec": wait_sec,
@@ -46,11 +46,12 @@ def paths_by_rank(records: Records) -> pd.DataFrame:
             "memory_mb": table["memory_bytes"] / measured / 2**20,
             "memory_peak_bytes": observed(table["memory_peak_bytes"]),
             "is_wait": table["is_wait"] != 0,
-            "task_no": table["task_no"],
+            "task_no": table["task_no"].copy(),
             "depth": forest.depth[forest.node_of_row],
             "node": forest.node_of_row,
-            "parent": np.maximum(forest.parent[forest.node_of_row], -1),
-        }
+            "parent": np.maximum(forest.parent, -1)[forest.node_of_row],
+        },
+        copy=False,
     )
 
 
@@ -92,7 +93,8 @@ def call_tree(records: Records) -> pd.DataFrame:
     max_rank waited), memory_peak_bytes, is_wait."""
     rows = paths_by_rank(records)
     node, rank = rows["node"].to_numpy(), rows["rank"].to_numpy()
-    first = np.unique(node, return_index=True)[1]
+    first = number_groups(node)[1]
+    first = first[np.argsort(node[first])]
     size = len(first)
 
     def summed(column: str) -> Array:

@@ -29,8 +29,7 @@ class RunTables:
                 raise HpcprofError(f"{name}: no such threshold; choose from {', '.join(DEFAULTS)}")
         self._snapshot = snapshot
         self._thresholds = dict(thresholds or {})
-        self._parsed_facts: dict[int, Any] = {}
-        self.records = Records(snapshot, self._parsed_facts)  # the stored tables as they are
+        self.records = Records(snapshot)  # the stored tables as they are
 
     if TYPE_CHECKING:
 
@@ -39,7 +38,7 @@ class RunTables:
     def refresh(self) -> bool:
         """Read what is new, and say if there was any. The state may change without: time passes."""
         if changed := self._snapshot.refresh():
-            self.records = Records(self._snapshot, self._parsed_facts)
+            self.records = Records(self._snapshot, self.records)
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)

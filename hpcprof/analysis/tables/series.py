@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first
-from hpcprof.analysis.records import Array, Records, reader
+from hpcprof.analysis.records import Array, Records, once, reader
+from hpcprof.store.outline import widest_gap_sec
 
 
 def _in_order(table: Array, key: str | None, position: str) -> Array:
@@ -25,6 +26,18 @@ def resources(records: Records) -> pd.DataFrame:
     wait_sec, read_bytes, write_bytes, gpu_busy_sec, file_sec and file_bytes."""
     order = _in_order(records.table("resources"), None, "elapsed_sec")
     return records.frame("resources", order)
+
+
+def resources_for(records: Records, step_sec: float) -> pd.DataFrame:
+    """Enough of `resources` to follow totals in steps of this length: of a large run, few points."""
+    longest_sec = np.fmax.reduce(records.table("status")["elapsed_sec"], initial=0.0)
+    points = _outline(records) if step_sec >= 1.5 * widest_gap_sec(longest_sec) else None
+    return resources(records) if points is None else points
+
+
+@once
+def _outline(records: Records) -> pd.DataFrame | None:
+    return records.outline()
 
 
 def _rate(samples: pd.Series, time_sec: pd.Series) -> pd.Series:

@@ -14,6 +14,8 @@ from typing import NoReturn
 
 # Launchers signal whole process groups, and a job's end is what most needs writing down.
 _IGNORED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
+# These only attach help texts, and are a tenth of numpy's import.
+_DOCSTRINGS = ("numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars")
 
 
 def main() -> NoReturn:
@@ -23,6 +25,8 @@ def main() -> NoReturn:
         _leave(2, "usage: python -m hpcprof.record.writer DIR")
     # numpy's BLAS would start a thread for each core, and they spin for a while.
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    for name in _DOCSTRINGS:
+        sys.modules[name] = type(sys)(name)
     gc.disable()  # a tenth of the imports' time
     try:
         from hpcprof.record.writer.loop import Writer
