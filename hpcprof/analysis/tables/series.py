@@ -29,7 +29,7 @@ def resources(records: Records) -> pd.DataFrame:
 
 
 def resources_for(records: Records, step_sec: float) -> pd.DataFrame:
-    """Enough of `resources` to follow totals in steps of this length: of a large run, few points."""
+    """Enough of `resources` to follow totals in steps this long: of a large run, its outline."""
     longest_sec = np.fmax.reduce(records.table("status")["elapsed_sec"], initial=0.0)
     points = _outline(records) if step_sec >= 1.5 * widest_gap_sec(longest_sec) else None
     return resources(records) if points is None else points
