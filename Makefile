@@ -21,7 +21,7 @@ NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
 # These run dd, whose own call of aligned_alloc AddressSanitizer refuses.
 RUN_DD := test_beside_another_library or test_a_rank_that_hangs_is_shown_with_its_file
 
-.PHONY: demo test sanitize lint bench soak clean
+.PHONY: demo test sanitize lint bench soak wheels installs clean
 
 demo: $(VENV)/.has-mpich
 	rm -rf results/demo
@@ -51,6 +51,12 @@ bench: $(VENV)/.has-mpich $(VENV)/.has-test $(VENV)/.has-bench
 soak: $(VENV)/.has-mpich $(VENV)/.has-test
 	python -m tests.soak
 
+wheels:
+	packaging/wheels
+
+installs: wheels $(VENV)/.has-mpich $(VENV)/.has-test
+	python -m tests.installs
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -60,4 +66,4 @@ $(VENV)/.has-%: pyproject.toml $(NATIVE) | $(BIN)/python
 	touch $@
 
 clean:
-	rm -rf $(VENV) build results/demo *.egg-info hpcprof/native/*.so
+	rm -rf $(VENV) build dist results/demo *.egg-info hpcprof/native/*.so

@@ -1,7 +1,9 @@
 """What `pip install` makes, and what only some Pythons show."""
 
+import re
 import shutil
 import sysconfig
+import tomllib
 
 import pytest
 
@@ -24,6 +26,14 @@ def test_threads_count_exactly_and_a_python_without_a_gil_keeps_it_off(tmp_path)
     assert (job.stdout, job.stderr) == (f"{has_gil} 160000 160000\n", "")
     counts = hpcprof.load(tmp_path).operations.set_index("path")["counts"].to_dict()
     assert counts == {"outer": 160_000, "outer/inner": 160_000}
+
+
+def test_the_spack_recipe_has_the_dependencies_of_the_package():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    needed = project["project"]["dependencies"] + project["build-system"]["requires"]
+    (recipe,) = (ROOT / "packaging").glob("spack_repo/*/packages/*/package.py")
+    named = re.findall(r'depends_on\("py-([\w-]+)@([\d.]+):"', recipe.read_text())
+    assert sorted(f"{name}>={least}" for name, least in named) == sorted(map(str.lower, needed))
 
 
 @pytest.mark.slow
