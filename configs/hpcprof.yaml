@@ -22,6 +22,7 @@ collectors:
   native: true
   timer_signal: false     # sample by a signal where the kernel refuses; see docs/sampling.md
   pytorch: true           # steps, samples, loaders and collectives; see docs/pytorch.md
+  waits: true             # who made whom wait, and the timeline; see docs/waiting.md
   gpu: true
   stderr: true            # its last lines, when a rank ends badly
   cprofile: false

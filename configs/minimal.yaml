@@ -9,4 +9,5 @@ collectors:
   stacks: false
   native: false
   pytorch: false
+  waits: false
   gpu: false

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterable
 
 FOLDED = "(other)"  # the name of the row that takes whatever is past a limit
+# A Python file whose path has one of these is not the user's own.
+LIBRARY_MARKS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen")
 
 
 def printable(text: str) -> str:

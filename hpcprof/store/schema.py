@@ -217,6 +217,10 @@ class MpiStatus(NamedTuple):
     quiet_sec: float = 0.0  # since a call other than a poll last returned
 
 
+# How the names of the calls that only look, and never block, begin.
+POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test")
+
+
 @table("mpi_calls", 12)
 class MpiCall(NamedTuple):
     """An MPI call at one site. Large-count forms go by the plain name. No Init or Finalize."""
@@ -497,3 +501,66 @@ class FileStatus(NamedTuple):
     call: str
     path: str
     open_sec: float
+
+
+# What a Moment finds the rank in.
+OUTSIDE, IN_MPI, IN_COLLECTIVE, IN_WAIT_REGION, IN_MPI_INIT, IN_MPI_FINALIZE = range(6)
+NO_PEER, ANY_PEER, WHOLE_GROUP = -1, -2, -3
+
+
+@table("moments", 45, series=True)
+class Moment(NamedTuple):
+    """A series: where the rank was at one of the instants that all ranks share (instants.py).
+
+    It was in a call, or in the gap between two. That span began `before_ns` earlier and ended
+    `after_ns` later. Both are -1 if they are not known.
+    """
+
+    instant: int
+    kind: int
+    before_ns: int
+    after_ns: int
+    is_open: int  # the span had not ended when it was last seen
+    call: int  # a row of collective_calls if IN_COLLECTIVE; else of mpi_calls: in a gap, the next
+    peer: int  # the world rank that the call needs, or one of the three values above
+    posted: int  # bit (peer - own world rank) % 32 is set for each peer of a pending request
+    group: int  # of the latest collective that the rank had entered; 0 for none
+    number: int  # of that collective, among its group's
+    region: str  # the innermost one's call path
+    code: str  # a line of Python or a native function, "from" its callers
+    doing: str  # outside a call: "compute", "off-cpu" or "file"
+    file: str
+
+
+@table("moment_status", 46)
+class MomentStatus(NamedTuple):
+    """A rank's one row about its moments. Rows that are not of this level are left over."""
+
+    level: int
+
+
+@table("meetings", 47)
+class Meeting(NamedTuple):
+    """A collective that no member left before all had entered. Times are on the wall clock."""
+
+    group: int
+    number: int
+    entry_unix_ns: int
+    time_ns: int
+
+
+@table("groups", 48)
+class Group(NamedTuple):
+    """A group in whose collectives the rank has taken part."""
+
+    group: int  # alike on all members: their number times 2**32, plus a hash
+
+
+@table("collective_calls", 49)
+class CollectiveCall(NamedTuple):
+    """A collective outside MPI, at one site."""
+
+    call: str
+    site: str
+    counts: int
+    time_ns: int  # a call in progress included

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from hpcprof.native._timer import create_ledger
 from hpcprof.wire import ledger
+from hpcprof.wire.sightings import RingReader
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_NAMES, MAX_THREADS, MAX_CELLS, _MAX_STARTS = 8192, 512, 2048, 64
@@ -35,7 +36,9 @@ _CELLS_AT = _SLOTS_AT + MAX_THREADS * _SLOT.size
 _NAMES_AT = _CELLS_AT + MAX_CELLS * _CELL.size
 _TOTALS_AT = _NAMES_AT + MAX_NAMES * _NAME.size
 _TEXT_AT = _TOTALS_AT + MAX_NAMES * _TOTALS.size
-LEDGER_BYTES = _TEXT_AT + MAX_TEXT_BYTES + 4 * MAX_NAMES + 4 * (4096 + (1 << 19))
+MAX_SPANS, _SPAN = 1024, struct.Struct("=3Q")
+_SPANS_AT = _TEXT_AT + MAX_TEXT_BYTES + 4 * MAX_NAMES + 4 * (4096 + (1 << 19))
+LEDGER_BYTES = _SPANS_AT + 8 + MAX_SPANS * _SPAN.size
 
 
 class NewLedger:
@@ -156,6 +159,11 @@ def unpack_totals(packed: bytes) -> Totals:
 def slots(memory: mmap.mmap) -> list[Slot]:
     end = _SLOTS_AT + min(counts(memory).slots, MAX_THREADS) * _SLOT.size
     return list(map(Slot._make, _SLOT.iter_unpack(memory[_SLOTS_AT:end])))
+
+
+def span_reader() -> RingReader:
+    """Of main threads' calls around the ranks' common instants: start_ns, end_ns and file."""
+    return RingReader(_SPANS_AT, _SPANS_AT + 8, _SPAN, MAX_SPANS)
 
 
 def release_slot(memory: mmap.mmap, number: int, seen: Slot) -> None:

@@ -10,24 +10,28 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hpcprof.wire.ledger import HEADER, Ledger
+from hpcprof.wire.sightings import RingReader
 
 INIT, RUNNING, FINALIZE, DONE, ABORTED = range(5)
 NO_MODULE, FOLDED_MODULE = -1, -2
 MAX_THREADS, MAX_MODULES, MAX_SITES, MAX_PEERS = 1024, 256, 32768, 262144
+MAX_SPANS = 2048
 
 _STATUS = struct.Struct("=Q2q6Qq5Q8x")
 _TEXTS = struct.Struct("=64s256s512s")
-_THREAD = struct.Struct("=QQq6Q56x")
+_THREAD = struct.Struct("=QQq9Q32x")
 _MODULE = struct.Struct("=QQ1008s")
 _SITE = struct.Struct("=3Q488x")
 _PLACE = struct.Struct("=24xqQ32s")
 _SIZES = struct.Struct("=72x55Q")
 _PEER = struct.Struct("=3Q")
+_SPAN = struct.Struct("=3Qq4QIi")
 _THREADS_AT = HEADER.size + _STATUS.size + _TEXTS.size
 _MODULES_AT = _THREADS_AT + MAX_THREADS * _THREAD.size
 _SITES_AT = _MODULES_AT + MAX_MODULES * _MODULE.size
 _PEERS_AT = _SITES_AT + MAX_SITES * _SITE.size
-LEDGER_BYTES = _PEERS_AT + MAX_PEERS * _PEER.size
+_SPANS_AT = _PEERS_AT + MAX_PEERS * _PEER.size
+LEDGER_BYTES = _SPANS_AT + MAX_SPANS * _SPAN.size
 
 
 class ProbeState(NamedTuple):
@@ -70,6 +74,9 @@ class Thread(NamedTuple):
     poll_at: int
     thread_id: int  # 0 once it has ended
     wait_offset: int
+    group: int = 0  # of the latest collective that it has entered
+    number: int = 0
+    posted: int = 0
 
     def open_time(self, now: int) -> int:
         """How long the call in progress has lasted."""
@@ -98,6 +105,7 @@ class CallSite(NamedTuple):
 class MpiLedger:
     def __init__(self, ledger: Ledger) -> None:
         self._memory = ledger.memory
+        self._spans = RingReader(HEADER.size + _STATUS.size - 8, _SPANS_AT, _SPAN, MAX_SPANS)
 
     def library(self) -> Library:
         fields = _TEXTS.unpack_from(self._memory, HEADER.size + _STATUS.size)
@@ -131,6 +139,10 @@ class MpiLedger:
         """World rank, messages and bytes. Each thread has records of its own, so ranks recur."""
         records = self._records(_PEER, _PEERS_AT, min(self.status().n_peers, MAX_PEERS))
         return (record for record in records if record[1])
+
+    def spans(self) -> list[tuple[int, ...]]:
+        """The new ones, with the fields of `struct span_record`."""
+        return self._spans.take(self._memory)
 
     def _records(self, layout: struct.Struct, start: int, count: int) -> Iterator[tuple[int, ...]]:
         if len(self._memory) < LEDGER_BYTES:  # only a notice

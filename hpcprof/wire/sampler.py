@@ -45,6 +45,12 @@ class Stack(NamedTuple):
     frames: bytes  # uint16: the native ones and then Python's, each from the outermost in
 
 
+class Sightings(NamedTuple):
+    """The samples of first threads and of the watched one."""
+
+    samples: list[tuple[int, int]]  # when, and which of this answer's stacks that have samples
+
+
 class Status(NamedTuple):
     """Totals, which end each answer."""
 
@@ -56,7 +62,7 @@ class Status(NamedTuple):
     ring_error: int = 0  # and of mapping a ring
 
 
-Record = LibrarySeen | LibraryOpened | Function | PythonLine | Stack | Status
+Record = LibrarySeen | LibraryOpened | Function | PythonLine | Stack | Sightings | Status
 
 
 def request(pids: list[int], pid: int, tid: int) -> bytes:
@@ -88,4 +94,6 @@ def _parse(kind: int, body: bytes) -> Record:
         return PythonLine(function, file, struct.unpack_from("=I", body)[0])
     if kind == 4:
         return Stack._make((*_STACK.unpack_from(body), body[_STACK.size :]))
+    if kind == 6:
+        return Sightings(list(struct.iter_unpack("=2Q", body)))
     return Status(*struct.unpack("=2Q4i", body))

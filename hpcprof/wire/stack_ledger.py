@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from hpcprof.wire.ledger import HEADER, Ledger
+from hpcprof.wire.sightings import RingReader
 
 MAX_NODES = 6144
 _TOTALS = struct.Struct("=QQQQ")  # own CPU, samples, nodes, the sampled thread
@@ -13,6 +14,9 @@ _HERE_AT = HEADER.size + _TOTALS.size
 _NODES_AT = _HERE_AT + _HERE.size
 TEXTS_AT = _NODES_AT + MAX_NODES * _NODE.size
 _MAX_TEXT_BYTES = 2049
+MAX_SIGHTINGS = 2048
+_SIGHTING = struct.Struct("=QiHH")
+_SIGHTINGS_AT = TEXTS_AT + (1 << 18)
 
 Node = tuple[int, int, int, int, int, int]  # parent, function, file, line, work_ns, wait_ns
 
@@ -33,6 +37,7 @@ class StackLedger:
     def __init__(self, ledger: Ledger) -> None:
         self._memory = ledger.memory
         self._texts: dict[int, str] = {}
+        self._sightings = RingReader(_SIGHTINGS_AT, _SIGHTINGS_AT + 8, _SIGHTING, MAX_SIGHTINGS)
 
     def own_cpu_ns(self) -> int:
         return int(_TOTALS.unpack_from(self._memory, HEADER.size)[0])
@@ -43,6 +48,10 @@ class StackLedger:
     def nodes(self) -> list[Node]:
         n_nodes = min(_TOTALS.unpack_from(self._memory, HEADER.size)[2], MAX_NODES)
         return list(_NODE.iter_unpack(self._memory[_NODES_AT : _NODES_AT + n_nodes * _NODE.size]))
+
+    def sightings(self) -> list[tuple[int, ...]]:
+        """The new samples: time, node, path of the innermost region, whether that one waits."""
+        return self._sightings.take(self._memory)
 
     def text(self, offset: int) -> str:
         if offset not in self._texts:

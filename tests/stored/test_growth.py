@@ -37,7 +37,7 @@ def later(tmp_path_factory):
 @pytest.mark.parametrize("name", ["closed", "killed"])
 def test_a_later_run_gives_all_that_is_understood_and_says_to_upgrade(later, name, capsys):
     run = hpcprof.load(later / name)
-    assert run.mpi.values.tolist() == [
+    assert run.mpi.drop(columns="wait_sec").values.tolist() == [
         [rank, call, counts, 1.0, 80]
         for rank in (0, 1)
         for call, counts in (("MPI_Send", 5), ("MPI_Recv", 6))

@@ -14,6 +14,7 @@ from hpcprof.analysis.findings.io_bound import io_bound
 from hpcprof.analysis.findings.launcher_mismatch import launcher_mismatch
 from hpcprof.analysis.findings.memory_growth import memory_growth
 from hpcprof.analysis.findings.memory_limit import memory_limit
+from hpcprof.analysis.findings.moving_straggler import moving_straggler
 from hpcprof.analysis.findings.oversubscribed import oversubscribed
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
@@ -27,15 +28,16 @@ __all__ = ["Finding", "find", "verdict"]
 # Each gives a Finding or None. The second lot also take the run's steady part, and need one.
 _OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off, small_files)
 _OF_STEADY_PART = (
-    *(straggler, slow_loading, imbalance, communication, io_bound, slowdown),
+    *(straggler, moving_straggler, slow_loading, imbalance, communication, io_bound, slowdown),
     *(oversubscribed, idle_cpus, idle_gpu, memory_growth),
 )
-_WAITING = ("straggler", "imbalance", "communication-bound", "small-messages")
+_WAITING = ("straggler", "moving-straggler", "imbalance", "communication-bound", "small-messages")
 # A finding, and those that would only repeat it or follow from it.
 _EXPLAINS = {
     "hang": (*_WAITING, "oversubscribed", "idle-cpus", "idle-gpu"),
     "launcher-mismatch": _WAITING,
     "straggler": ("imbalance", "idle-cpus"),
+    "moving-straggler": ("idle-cpus",),
     "io-bound": ("idle-cpus",),
     "oversubscribed": ("idle-cpus",),
 }

@@ -1,4 +1,4 @@
-"""`small-messages` and `communication-bound`: even the busiest rank spends its time in MPI."""
+"""`small-messages` and `communication-bound`: even the busiest rank spends its time on transfer."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pandas as pd
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.grouping import number_groups
+from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_bytes, format_seconds
@@ -32,12 +33,19 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     if calls.empty:
         return None
     in_calls = min(calls["time_sec"].sum() / max(ranks["wait_sec"].sum(), 1e-9), 1.0)
-    seen = float(lost.mean() * in_calls)
+    seen, doing = float(lost.mean() * in_calls), "in MPI"
+    if not run.delays_not_observed:
+        seen *= _transfer_share(run, steady, has_mpi)
+        doing = "on transfer in MPI"
+        transfer_sec = calls["time_sec"] - calls["wait_sec"].fillna(0.0)
+        calls = calls.loc[transfer_sec.sort_values(ascending=False, kind="stable").index]
 
     sizes = run.records.table("mpi_sizes")
     per_rank_sec = 1 / (has_mpi.sum() * run.efficiency.span_sec)
     traffic = sizes["counts"].sum() * _MESSAGE_SEC + calls["bytes_sent"].sum() / _BYTES_PER_SEC
     trusted = min(seen, max(seen - disturbance(steady), traffic * per_rank_sec))
+    if run.delays_not_observed and len(run.waits):  # the rest may be waiting, for all we know
+        trusted = min(trusted, traffic * per_rank_sec)
     work = max(float((np.median(steady.working, axis=1) * (1 - steady.delay))[has_mpi].max()), 1e-9)
     share = min(seen, trusted / (trusted + work))
     if seen * steady.span_sec < limits["min_cost_sec"]:
@@ -60,7 +68,7 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         return Finding("small-messages", who, message, advice, cost_sec)
     if share >= limits["communication_share"]:
         message = (
-            f"even the busiest rank spent {seen:.0%} of the run in MPI; the most went to "
+            f"even the busiest rank spent {seen:.0%} of the run {doing}; the most went to "
             f"{_call(run, calls)}"
         )
         advice = (
@@ -69,6 +77,14 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         )
         return Finding("communication-bound", who, message, advice, cost_sec)
     return None
+
+
+def _transfer_share(run: RunState, steady: Steady, has_mpi: Array) -> float:
+    """Of the busiest ranks' time in calls, the part in which no rank that they needed was late."""
+    order = np.argsort(-steady.working[has_mpi].mean(axis=1))
+    busiest = run.ranks["rank"].to_numpy()[has_mpi][order[: len(order) // 8 + 1]]
+    rows = run.waits[run.waits["rank"].isin(busiest)]
+    return float(rows["transfer_sec"].sum() / max(rows["time_sec"].sum(), 1e-9))
 
 
 def _call(run: RunState, calls: pd.DataFrame) -> str:

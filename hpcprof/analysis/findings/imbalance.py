@@ -2,6 +2,7 @@
 
 from hpcprof.analysis.findings.farm import find_farm
 from hpcprof.analysis.findings.finding import Finding, numbers
+from hpcprof.analysis.findings.lateness import caused_waiting
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.findings.workload import workloads
 from hpcprof.analysis.state.ending import name_ranks
@@ -23,10 +24,11 @@ def imbalance(run: RunState, steady: Steady) -> Finding | None:
         heavy = shares > shares.mean() + (shares.max() - shares.mean()) / 4
         ranks, others = numbers(load.ranks[heavy]), numbers(load.ranks[~heavy])
         least, most = (format_seconds(s * load.span_sec) for s in (shares.min(), shares.max()))
+        place = where(run, ranks, others)
         message = (
             f"the {'workers' if farm else 'ranks'} had from {least} to {most} of work, a load "
             f"balance of {shares.mean() / shares.max():.2f}; {name_ranks(ranks)} had the "
-            f"most{where(run, ranks, others)}"
+            f"most{place}{caused_waiting(run, ranks, with_place=not place)}"
         )
         advice = (
             "Cut the work into more and smaller tasks, hand out the longest first, or use fewer "

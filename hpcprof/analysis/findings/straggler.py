@@ -4,6 +4,7 @@ import numpy as np
 
 from hpcprof.analysis.findings.farm import find_farm
 from hpcprof.analysis.findings.finding import Finding, numbers
+from hpcprof.analysis.findings.lateness import caused_waiting
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.findings.workload import Workload, workloads
 from hpcprof.analysis.records import Array
@@ -56,10 +57,11 @@ def _describe(run: RunState, load: Workload, slow: Array, share: float) -> Findi
     host = str(hosts.pop()) if is_node else None
     who = f"node {host} ({name_ranks(ranks)})" if host else name_ranks(ranks)
     theirs, typical = (np.median(load.shares[side]) * load.span_sec for side in (slow, ~slow))
+    place = where(run, ranks, others)
     message = (
         f"{who} kept the others waiting for {share:.0%} of the run, with "
         f"{format_seconds(theirs)} of work against their {format_seconds(typical)}"
-        f"{where(run, ranks, others)}"
+        f"{place}{caused_waiting(run, ranks, with_place=not place)}"
     )
     advice = (
         f"If its ranks have no more to do than the rest, try --exclude={host} and report the node."
@@ -67,4 +69,7 @@ def _describe(run: RunState, load: Workload, slow: Array, share: float) -> Findi
         else "Spread that extra work over all ranks. If there is none, check the cores and the "
         "node that it runs on."
     )
-    return Finding("straggler", ranks, message, advice, share * load.span_sec, host)
+    cost_sec = share * load.span_sec
+    if len(run.delays) and not host:  # the work does not go away: all ranks then share it
+        cost_sec *= 1 - slow.mean()
+    return Finding("straggler", ranks, message, advice, float(cost_sec), host)

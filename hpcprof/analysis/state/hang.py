@@ -15,8 +15,8 @@ from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import ENDED, LOST, RUNNING
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.symbols import is_system, is_unnamed, short_name
-from hpcprof.analysis.tables.mpi import POLLS
 from hpcprof.analysis.tables.native import latest_stacks
+from hpcprof.store.schema import POLLS
 from hpcprof.text import format_seconds
 
 _LAG_SEC = 3.0  # beyond a tick, behind the rank that reported last

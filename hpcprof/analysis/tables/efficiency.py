@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcprof.analysis.records import Records, once
-from hpcprof.analysis.tables.mpi import POLLS, why_unused
+from hpcprof.analysis.records import Array, Records, once
+from hpcprof.analysis.tables.mpi import why_unused
 from hpcprof.analysis.tables.ranks import overview
+from hpcprof.analysis.waiting.causes import causes
+from hpcprof.analysis.waiting.samples import samples
+from hpcprof.analysis.waiting.split import split
 from hpcprof.store import facts
+from hpcprof.store.schema import POLLS
 
 _MANY_POLLS = 100
 _LITTLE_CPU = 0.1  # of what counts as work
@@ -27,6 +31,10 @@ class Efficiency:
     max_work_sec: float
     max_work_rank: int
     n_ranks: int  # those it rests on
+    # With I the span if transfers took no time. Their product is `communication`. None where
+    # waiting cannot be told from transfer.
+    serialisation: float | None = None  # max(u) / I
+    transfer: float | None = None  # I / T
 
 
 @once
@@ -78,6 +86,7 @@ def efficiency(records: Records) -> Efficiency | None:
     if not span_sec > 0:
         return None
     mean, most = float(work.mean()), float(work.max())
+    ideal_sec = _ideal_sec(records, rows["rank"].to_numpy(), work, span_sec)
     return Efficiency(
         parallel=mean / span_sec,
         load_balance=mean / most if most else 1.0,
@@ -88,4 +97,18 @@ def efficiency(records: Records) -> Efficiency | None:
         max_work_sec=most,
         max_work_rank=int(rows["rank"].to_numpy()[work.argmax()]),
         n_ranks=len(rows),
+        serialisation=None if ideal_sec is None else most / ideal_sec if ideal_sec else 1.0,
+        transfer=None if ideal_sec is None else ideal_sec / span_sec,
     )
+
+
+def _ideal_sec(records: Records, ranks: Array, work_sec: Array, span_sec: float) -> float | None:
+    """A rank would lose its own transfers, and its waiting for ranks that were in a transfer."""
+    found, s, root = split(records), samples(records), causes(records).root
+    if found.why_not:
+        return None
+    for_transfer = (root >= 0) & s.in_call[root] & causes(records).is_judged[root]
+    gone_sec = np.bincount(s.rank, found.weight_sec * for_transfer, records.n_ranks)
+    gone_sec += found.time_sec - found.wait_sec
+    # All ranks end together, so each gives an estimate of the same time.
+    return float(np.clip(span_sec - np.median(gone_sec[ranks]), work_sec.max(), span_sec))

@@ -4,10 +4,14 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.grouping import largest_first, number_groups, spread, total
-from hpcprof.analysis.records import Records, once, reader, seconds
+from hpcprof.analysis.records import Array, Records, once, reader, seconds
+from hpcprof.analysis.waiting.split import split
 
 IN_INIT, RUNNING, IN_FINALIZE, FINALIZED, ABORTED = range(5)  # MpiStatus.stage
-POLLS = ("MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test")
+
+
+def _wait_sec(records: Records) -> Array:
+    return split(records).site_wait_sec[: len(records.table("mpi_calls"))]
 
 
 def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
@@ -21,6 +25,7 @@ def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
             "counts": total(groups, table["counts"], len(first)),
             "time_sec": total(groups, seconds(table["time_ns"]), len(first)),
             "bytes_sent": total(groups, table["bytes_sent"], len(first)),
+            "wait_sec": total(groups, _wait_sec(records), len(first)),
         }
     )
 
@@ -36,6 +41,7 @@ def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
             "time_sec": total(groups, time_sec, len(first)),
             "bytes_sent": total(groups, table["bytes_sent"], len(first)),
             **spread(groups, table["rank"], time_sec, len(first)),
+            "wait_sec": total(groups, _wait_sec(records), len(first)),
         }
     )
     return largest_first(frame, "time_sec")
@@ -43,20 +49,21 @@ def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
 
 @reader
 def mpi(records: Records) -> pd.DataFrame:
-    """Per rank and call: rank, call ("MPI_Send"), counts, time_sec, bytes_sent."""
+    """Per rank and call: rank, call ("MPI_Send"), counts, time_sec, bytes_sent, and wait_sec: the
+    part of time_sec before the last rank that the call needed had arrived."""
     return _by_rank(records, "call")
 
 
 @reader
 def mpi_sites(records: Records) -> pd.DataFrame:
-    """Per rank, call and site: rank, call, site, counts, time_sec, bytes_sent."""
+    """Per rank, call and site: rank, call, site, counts, time_sec, bytes_sent, wait_sec."""
     return _by_rank(records, "call", "site")
 
 
 @reader
 def mpi_summary(records: Records) -> pd.DataFrame:
     """Per call, the costliest first: call; the sums counts, time_sec and bytes_sent; n_ranks,
-    mean_sec, min_sec, max_sec, max_rank."""
+    mean_sec, min_sec, max_sec, max_rank; the sum wait_sec."""
     return _over_ranks(records, "call")
 
 

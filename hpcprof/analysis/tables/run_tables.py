@@ -17,6 +17,7 @@ from hpcprof.analysis.tables import native
 from hpcprof.analysis.tables.efficiency import Efficiency, efficiency, why_unobserved
 from hpcprof.analysis.tables.ranks import OwnCost, overview, own_cost
 from hpcprof.analysis.thresholds import DEFAULTS
+from hpcprof.analysis.waiting.split import split
 from hpcprof.errors import HpcprofError
 from hpcprof.store import facts
 from hpcprof.store.snapshot import Snapshot
@@ -113,13 +114,19 @@ class RunTables:
 
     @property
     def efficiency(self) -> Efficiency | None:
-        """.parallel, .load_balance and .communication; None where waiting is not observed."""
+        """.parallel, .load_balance and .communication, with its factors .serialisation and
+        .transfer; None where waiting is not observed."""
         return efficiency(self.records)
 
     @property
     def waiting_not_observed(self) -> str | None:
         """Why there is no `efficiency`."""
         return why_unobserved(self.records)
+
+    @property
+    def delays_not_observed(self) -> str | None:
+        """Why waiting is not told from transfer, so that there are no `delays`."""
+        return split(self.records).why_not
 
     @cached_property
     def own_cost(self) -> OwnCost:

@@ -48,10 +48,15 @@ INLINE uint64_t end(const struct timing *timing)
     return (uint64_t)time;
 }
 
+#define LEAST_SPAN 4096 /* a few microseconds at most; a shorter call is not worth a look */
+void note_file_span(unsigned file, uint64_t time) __attribute__((visibility("hidden")));
+
 /* Returns 0 if the call has been counted already: a neighbour may make its open out of openat,
  * which comes through here again. */
 INLINE int note_call(unsigned file, enum operation operation, uint64_t time)
 {
+    if (unlikely(time > LEAST_SPAN) && self.is_main)
+        note_file_span(file, time);
     if (region_now)
         add_to_region(file, time);
     if (likely(!has_neighbour))

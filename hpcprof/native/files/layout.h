@@ -15,6 +15,7 @@
 #define MAX_THREADS 512
 #define MAX_CELLS 2048
 #define MAX_STARTS 64
+#define MAX_SPANS 1024 /* a ring */
 #define FEW_SEEN 4096
 #define MANY_SEEN (1 << 19)
 #define SIZE_BINS 9 /* none, from 1 byte, from 64, and on by factors of 8 */
@@ -87,6 +88,11 @@ struct start {
     uint64_t waited_ns;    /* see loading.c */
 };
 
+/* A main thread's call that may cover one of the ranks' common instants. On CLOCK_MONOTONIC. */
+struct file_span {
+    uint64_t start_ns, end_ns, file;
+};
+
 struct file_ledger {
     struct ledger_header header;
     uint64_t token;
@@ -103,6 +109,9 @@ struct file_ledger {
     /* The rest is the probe's own. */
     uint16_t index[2 * MAX_NAMES];
     uint32_t few_seen[FEW_SEEN], many_seen[MANY_SEEN];
+    /* But for these. */
+    uint64_t n_spans;
+    struct file_span spans[MAX_SPANS];
 };
 
 _Static_assert(offsetof(struct file_ledger, starts) == 192, "see wire/file_ledger.py");

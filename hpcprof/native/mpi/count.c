@@ -78,7 +78,7 @@ int on_start(const struct route *route, const word *args, word caller)
         if (unlikely(request != given[i].request))
             keep_persistent(request, given[i].what);
         add_message(&entry, given[i].what.bytes, given[i].what.to);
-        note_request(request, given[i].what.waits_for);
+        note_request(entry.thread, request, given[i].what.waits_for);
     }
     if (given != few)
         free(given);

@@ -63,6 +63,8 @@ INLINE int timed(struct entry *entry, const struct route *route, const word *arg
     record->since = 0;
     if (unlikely(*end < *start)) /* moved to a core whose counter is a little behind */
         *end = *start;
+    if (unlikely(*end >= entry->thread->due))
+        note_span(entry->thread, *start, *end);
     return result;
 }
 
@@ -89,8 +91,35 @@ INLINE int peer_of(struct entry *entry, const struct route *route, const word *a
     return translate_rank(entry->thread, handle, is_window, rank);
 }
 
-INLINE void note_request(word request, int peer)
+/* Number a collective. It is a meeting if one is due, and none can leave before all have come. */
+INLINE int enter_collective(struct thread *thread, const struct route *route, const word *args)
 {
+    word handle = handle_of(HAS(WINDOW) ? ARG(WINDOW) : ARG(COMM));
+    const struct known_group *known = place_of_group(thread, handle);
+    struct tally *tally = likely(is_known(known, handle)) ? known->group->tally : NULL;
+    if (unlikely(!tally))
+        tally = find_tally(thread, handle, HAS(WINDOW));
+    thread->record->group = tally->id;
+    thread->record->number = ++tally->number;
+    int may_meet = !HAS(ROOT) && !HAS(NEW_REQUEST);
+    if (unlikely(tally->number >= tally->next_meeting) && (may_meet || tally->number == 1)) {
+        thread->meeting = take_meeting(tally); /* the first one also tells of the group */
+        thread->due = 0;
+    }
+    return WHOLE_GROUP;
+}
+
+/* Show that a transfer with this peer is under way. Peers that are 32 apart share a bit. */
+INLINE void post(struct thread *thread, int peer)
+{
+    uint64_t bits = peer >= 0 ? 1u << ((peer - world_rank) & 31) : peer == ANY_PEER ? ~0u : 0;
+    thread->record->posted = (thread->record->posted & thread->kept) | bits;
+    thread->kept = UINT64_MAX;
+}
+
+INLINE void note_request(struct thread *thread, word request, int peer)
+{
+    post(thread, peer);
     uint64_t hash = hash_of(request);
     __atomic_store_n(&request_peers[hash % COUNT_OF(request_peers)], hash << 32 | (uint32_t)peer,
                      __ATOMIC_RELAXED);
@@ -165,7 +194,16 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
     int to = HAS(TO) ? peer_of(&entry, route, args, TO) : NO_PEER;
     int from = HAS(FROM) ? peer_of(&entry, route, args, FROM) : NO_PEER;
     int peer = HAS(REQUESTS) ? peer_of_requests(route, args) : from == NO_PEER ? to : from;
+    if (route->together)
+        peer = enter_collective(entry.thread, route, args);
+    if (HAS(TO) && HAS(FROM)) {
+        post(entry.thread, to);
+        post(entry.thread, from);
+    }
     int result = blocking(&entry, route, args, peer);
+    /* MPI_Waitall and MPI_Sendrecv end an exchange. The next request begins a new set. */
+    if ((HAS(REQUESTS) && HAS(HOW_MANY) && route->arity == 3) || (HAS(TO) && HAS(FROM)))
+        entry.thread->kept = 0;
     if (unlikely(result))
         return leave(&entry, result);
     if (route->simple) {
@@ -175,6 +213,6 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
         add_message(&entry, bytes_sent(entry.thread, route->stored, args), to);
     }
     if (HAS(NEW_REQUEST))
-        note_request(handle_at(ARG(NEW_REQUEST), 0), peer);
+        note_request(entry.thread, handle_at(ARG(NEW_REQUEST), 0), peer);
     return leave(&entry, result);
 }

@@ -12,10 +12,11 @@
 #define MAX_SITES 32768
 #define MAX_NAMED_SITES 24576 /* the rest are kept for calls whose site is folded */
 #define MAX_PEERS 262144
+#define MAX_SPANS 2048 /* a ring */
 #define SIZE_BINS 55
 
 enum stage { STAGE_INIT, STAGE_RUNNING, STAGE_FINALIZE, STAGE_DONE, STAGE_ABORTED };
-enum { NO_PEER = -1, ANY_PEER = -2 };
+enum { NO_PEER = -1, ANY_PEER = -2, WHOLE_GROUP = -3 };
 enum { NO_MODULE = -1, FOLDED_MODULE = -2 };
 
 struct status_record {
@@ -26,7 +27,7 @@ struct status_record {
     int64_t abort_code;
     uint64_t n_threads, n_modules, n_sites, n_peers; /* taken; may pass their limits */
     uint64_t paused;                                 /* for hpcprof's own traffic */
-    uint64_t reserved;
+    uint64_t n_spans;
     char abi[64], library[256], not_observed[512];
 };
 
@@ -39,7 +40,9 @@ struct thread_record {
     uint64_t polling_since, poll_at; /* the first and latest timed polls of a fruitless run */
     uint64_t tid;                    /* 0 once the thread has ended */
     uint64_t wait_offset;            /* added to `wait`, it gives hpcprof_thread_wait() */
-    uint64_t reserved[7];
+    uint64_t group, number;          /* of the latest collective that it has entered */
+    uint64_t posted;                 /* a bit for each peer of its pending requests: see `post` */
+    uint64_t reserved[4];
 };
 
 struct module_record {
@@ -59,6 +62,16 @@ struct peer_record {
     uint64_t peer, messages, bytes;
 };
 
+/* A call and the gap before it, one of which covers an instant. Times are on CLOCK_MONOTONIC. */
+struct span_record {
+    uint64_t gap_ns, start_ns, end_ns; /* a run of polls is one call, which began before the gap */
+    int64_t to_wall_ns;
+    uint64_t group, number, posted;
+    uint64_t meeting; /* or 0 */
+    uint32_t site;
+    int32_t peer;
+};
+
 /* A ledger that only gives notice of something ends after its status. */
 struct mpi_ledger {
     struct ledger_header header;
@@ -67,6 +80,7 @@ struct mpi_ledger {
     struct module_record modules[MAX_MODULES];
     struct site_record sites[MAX_SITES];
     struct peer_record peers[MAX_PEERS];
+    struct span_record spans[MAX_SPANS];
 };
 
 _Static_assert(offsetof(struct mpi_ledger, threads) == 1024, "see wire/mpi_ledger.py");

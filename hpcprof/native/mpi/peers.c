@@ -10,6 +10,10 @@ static int keys[2], has_key[2]; /* for communicators, and for windows */
 static struct group world, alone;
 static pthread_mutex_t groups_lock = PTHREAD_MUTEX_INITIALIZER;
 
+#define MAX_TALLIES 4096
+static struct map tallies;
+static struct tally unknown_tally = {.next_meeting = UINT64_MAX};
+
 static struct map persistents;
 static pthread_mutex_t persistents_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -150,6 +154,35 @@ int translate_rank(struct thread *thread, word handle, int is_window, int rank)
     if (unlikely(!*known))
         *known = ask_world_rank(handle, is_window, group->is_inter, rank) + 2;
     return *known - 2;
+}
+
+/* Four members tell groups apart well enough. All of them could take quadratic time. */
+static uint64_t identify(struct thread *thread, word handle, int is_window, int size)
+{
+    int some[] = {0, 1 % size, size / 2, size - 1};
+    for (size_t i = 0; i < COUNT_OF(some); i++)
+        if ((some[i] = translate_rank(thread, handle, is_window, some[i])) < 0)
+            return 0;
+    return (uint64_t)size << 32 | hash_bytes(some, sizeof some, 0);
+}
+
+struct tally *find_tally(struct thread *thread, word handle, int is_window)
+{
+    struct group *group = group_of(thread, handle, is_window);
+    if (!group || group->tally)
+        return group ? group->tally : &unknown_tally;
+    uint64_t id = group->is_inter ? 0 : identify(thread, handle, is_window, group->size);
+    pthread_mutex_lock(&groups_lock);
+    struct tally *tally = id ? map_get(&tallies, id) : NULL;
+    if (id && !tally && tallies.used < MAX_TALLIES && (tally = calloc(1, sizeof *tally))) {
+        tally->id = id;
+        if (!map_put(&tallies, id, tally)) {
+            free(tally);
+            tally = NULL;
+        }
+    }
+    pthread_mutex_unlock(&groups_lock);
+    return group->tally = tally ? tally : &unknown_tally;
 }
 
 /* Ask only after a neighbour collective has succeeded, so that there is a topology. */

@@ -54,6 +54,7 @@ static void open_ledger(int is_starting)
     if (!*address)
         return;
     use_cycles = clock_cycles_are_sound();
+    start_spans();
     int fd = abi.name ? create_ledger(sizeof *ledger) : -1, can_count = fd >= 0;
     if (!can_count && (fd = create_ledger(NOTICE_BYTES)) < 0)
         return;

@@ -7,6 +7,7 @@
  *   count.c    what a wrapper does, from the steps in count.h
  *   bytes.c    how much a call sends
  *   polls.c    the time in polls, from a sample
+ *   spans.c    where the thread was at the instants that all ranks share
  *   peers.c    world ranks, and what is known of requests
  *   threads.c  each thread's records, made at first use
  */
@@ -84,6 +85,7 @@ struct route {
     uint16_t call;
     uint8_t arity, volume, large;
     uint8_t simple;     /* it sends a count of a type, and no other argument matters */
+    uint8_t together;   /* a collective */
     uint8_t redirected; /* the dynamic linker now gives out the wrapper */
     int8_t at[N_ROLES]; /* each role's place among the arguments, or -1 */
 };
@@ -122,6 +124,7 @@ INLINE struct route route_of(size_t call, int form, enum volume volume, const ch
         .large = form & LARGE,
         .simple = volume == ONCE && AT('n') >= 0 && AT('b') < 0 && AT('r') < 0 && AT('k') < 0 &&
                   AT('o') < 0,
+        .together = (AT('c') >= 0 || AT('w') >= 0) && AT('p') < 0 && AT('f') < 0,
         .at = {[BUFFER] = AT('b'),      [COUNT] = AT('n'),    [COUNTS] = AT('v'),
                [TYPE] = AT('t'),        [TYPES] = AT('y'),    [IN_COUNT] = AT('N'),
                [IN_COUNTS] = AT('V'),   [IN_TYPE] = AT('T'),  [IN_TYPES] = AT('Y'),
@@ -155,8 +158,15 @@ enum owner owner_of(const struct object *object);
 
 /* ---- peers.c ---- */
 
+/* The collectives of all communicators and windows that have the same members. */
+struct tally {
+    uint64_t id; /* alike on all members: their number, above a hash of some of them; 0: unknown */
+    uint64_t number, next_meeting;
+};
+
 /* What is known of a communicator or a window. */
 struct group {
+    struct tally *tally; /* none until its first collective */
     int size; /* of the ranks that it can send to */
     int local_size, rank, is_inter;
     int n_neighbors;           /* -1 until asked */
@@ -177,6 +187,7 @@ struct thread;
 void start_peers(void);
 void stop_peers(void);
 struct group *group_of(struct thread *thread, word handle, int is_window);
+struct tally *find_tally(struct thread *thread, word handle, int is_window);
 int count_neighbors(struct group *group, word comm);
 int translate_rank(struct thread *thread, word handle, int is_window, int rank);
 void keep_persistent(word request, struct persistent what);
@@ -211,6 +222,9 @@ struct thread {
     struct mpi_ledger *ledger;
     const volatile word *frame; /* of the wrapper that it is in */
     struct thread_record *record;
+    uint64_t due;     /* no instant comes before this */
+    uint64_t meeting; /* that the call in progress is, or 0 */
+    uint64_t kept;    /* the bits of the record's `posted` that are still pending */
     struct map sites, peers;
     struct peer_record *free_peers, *free_peers_end;
     uint64_t asked_at, off_ns; /* when the kernel was last asked, and its time off the core then */
@@ -269,6 +283,12 @@ kind on_file, on_file_open, on_file_close, on_file_delete; /* files.c */
 void tell_file_probe(int is_starting_or_ending_mpi);
 
 void record_abort(int code);
+
+/* ---- spans.c ---- */
+
+void start_spans(void);
+uint64_t take_meeting(struct tally *tally);
+void note_span(struct thread *thread, uint64_t start, uint64_t end);
 
 /* ---- polls.c ---- */
 

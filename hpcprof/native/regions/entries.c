@@ -16,7 +16,7 @@ struct entry {
     struct thread *thread;
     uint64_t thread_id, start;
     uint64_t shown_start, mpi_at_start; /* later than `start` if a session began in between */
-    uint32_t path, row;
+    uint32_t path, parent, row;
     char is_wait, measures;
     char reenters, repeats; /* an enclosing entry already counts the time: its Timer's, its path's */
     struct memory_watch memory;
@@ -156,7 +156,8 @@ int entry_open(Timer *timer)
     entry->timer = (Timer *)Py_NewRef(timer);
     entry->thread = thread;
     entry->thread_id = thread->id;
-    entry->path = timer->path;
+    entry->path = thread->path = timer->path;
+    entry->parent = parent;
     entry->mpi_at_start = thread->mpi_seen;
     entry->next = *bucket;
     *bucket = entry;
@@ -213,6 +214,7 @@ int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed)
 
     /* The row goes before the totals grow, so that the recorder never sees the time twice. */
     ledger->open[entry->row].path = TOP;
+    thread->path = entry->parent;
     __atomic_thread_fence(__ATOMIC_RELEASE);
     if (likely(!entry->repeats)) {
         uint64_t mpi = entry->thread_id == thread->id ? thread->mpi_seen : 0;
@@ -275,6 +277,8 @@ void entries_carry(const struct region_ledger *old, uint64_t now)
         if (!entry->timer)
             continue;
         entry->path = path_carry(old, entry->path);
+        entry->parent = ledger->labels[entry->path].parent;
+        entry->thread->path = TOP;
         entry->shown_start = now;
         entry->mpi_at_start = entry->thread->mpi_seen;
         show(entry);

@@ -56,7 +56,8 @@ struct thread {
     uint64_t state_id;
     const uint64_t *mpi; /* the probe's counter; only the thread itself may read it */
     uint64_t id, mpi_seen, blocked, blocked_since, mpi_at_since;
-    uint32_t row, n_waits;
+    uint32_t row;
+    uint32_t n_waits, path; /* the stack sampler reads these two; `path` is the innermost region */
     int taken;
 };
 extern struct thread *last_thread; /* spares most entries a look-up of thread-local storage */

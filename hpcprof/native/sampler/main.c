@@ -74,7 +74,7 @@ static int answer(void)
         look_if_blocked(request.pid, request.tid);
     processes_drop_ended();
     status.own_cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-    return totals_send(RECORDER);
+    return totals_send(RECORDER, request.tid);
 }
 
 static void set_limits(void)

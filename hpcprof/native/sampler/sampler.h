@@ -98,7 +98,7 @@ int python_frames(const struct sample *sample, const struct callers *callers, ui
 
 /* totals.c: what the recorder is told. wire/sampler.py is the reading side. */
 
-enum record_kind { LIBRARY_SEEN, LIBRARY_OPENED, FUNCTION, PYTHON_LINE, STACK, END };
+enum record_kind { LIBRARY_SEEN, LIBRARY_OPENED, FUNCTION, PYTHON_LINE, STACK, END, SIGHTINGS };
 enum {
     NO_FRAME,      /* before Python's frames: they may not be the callers of the native ones */
     CUT_FRAME,     /* first in a stack that does not reach its thread's start */
@@ -126,7 +126,7 @@ void tell(enum record_kind kind, const void *head, size_t head_bytes, const void
           size_t rest_bytes);
 uint16_t python_frame(const char *function, const char *file, uint32_t line);
 int totals_add(const struct sample *sample);
-int totals_send(int fd);
+int totals_send(int fd, pid_t watched);
 
 /* threads.c, and signalled.c for the samples that a timer signal took */
 

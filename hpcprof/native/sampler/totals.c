@@ -7,17 +7,27 @@
 #define FRAME_SLOTS 16384
 #define STACK_SLOTS 16384
 #define STACK_AREA_BYTES (1 << 20)
+#define MAX_SIGHTINGS 2048 /* in one answer */
 #define MAPS_PAUSE_NS 50000000
 #define RECENT_NS 20000000 /* Python's frames from so much later are still a fair sample */
 
 struct stack {
     int32_t pid, tid;
     uint64_t cpu_ns, latest_ns;
-    uint32_t samples, depth;
+    uint32_t samples;
+    uint16_t depth, number;
     uint16_t frames[]; /* the native ones and then Python's, each from the outermost in */
 };
 
+/* One sample of the thread whose place is wanted, or of a process's first thread. */
+struct sighting {
+    uint64_t at_ns, stack; /* which of this answer's summed stacks */
+};
+
 struct status status;
+static struct sighting sightings[MAX_SIGHTINGS];
+static uint32_t n_sightings;
+static pid_t watched_tid;
 
 static char *unsent;
 static size_t unsent_bytes, unsent_room;
@@ -113,7 +123,7 @@ static struct stack *total_of(const struct stack *wanted, const uint16_t *frames
     memcpy(stack->frames, frames, bytes);
     stack_slots[slot] = used_words + 1;
     used_words += (uint32_t)words_of(stack);
-    n_stacks++;
+    stack->number = (uint16_t)n_stacks++;
     return stack;
 }
 
@@ -132,7 +142,7 @@ int totals_add(const struct sample *sample)
     }
     int is_recent = sample->snapshot.is_fresh || now_ns() - sample->at_ns < RECENT_NS;
     int n_lines = is_recent ? python_frames(sample, &callers, lines) : 0;
-    struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0}, *total;
+    struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0, 0}, *total;
     if (!callers.is_whole)
         frames[wanted.depth++] = CUT_FRAME;
     while (callers.depth--) {
@@ -149,6 +159,9 @@ int totals_add(const struct sample *sample)
         total->cpu_ns += sample->cpu_ns;
         total->latest_ns = sample->at_ns;
         total->samples++;
+        if ((sample->tid == watched_tid || sample->tid == process->pid) &&
+            n_sightings < MAX_SIGHTINGS)
+            sightings[n_sightings++] = (struct sighting){sample->at_ns, total->number};
     } else {
         status.lost_ns += sample->cpu_ns;
     }
@@ -156,16 +169,18 @@ int totals_add(const struct sample *sample)
 }
 
 /* Send all that is new since the last time. Gives 0 if the recorder is gone. */
-int totals_send(int fd)
+int totals_send(int fd, pid_t watched)
 {
     for (uint32_t word = 0; word < used_words;) {
         const struct stack *stack = (void *)(stack_area + word);
         tell(STACK, stack, sizeof *stack + stack->depth * sizeof *stack->frames, NULL, 0);
         word += (uint32_t)words_of(stack);
     }
+    tell(SIGHTINGS, sightings, n_sightings * sizeof *sightings, NULL, 0);
+    watched_tid = watched;
     if (n_stacks)
         memset(stack_slots, 0, sizeof stack_slots);
-    n_stacks = used_words = 0;
+    n_stacks = used_words = n_sightings = 0;
     tell(END, &status, sizeof status, NULL, 0);
     for (ssize_t sent = 0, more; (size_t)sent < unsent_bytes; sent += more)
         if ((more = send(fd, unsent + sent, unsent_bytes - (size_t)sent, MSG_NOSIGNAL)) < 0)

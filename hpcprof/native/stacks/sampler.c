@@ -9,6 +9,7 @@
 
 #include <dlfcn.h>
 
+#include "../core/instants.h"
 #include "../core/punctual.h"
 #include "frames.h"
 #include "tree.h"
@@ -23,7 +24,7 @@ struct sampler {
     PyThreadState *target;
     const void *region_flag, *mpi_state; /* where the timer and the probe show that it waits */
     size_t mpi_call_offset;
-    uint64_t start_ns, charged_ns, random;
+    uint64_t start_ns, charged_ns;
     double cost_ns; /* of a recent sample, waking up included */
 };
 
@@ -39,12 +40,9 @@ static struct site name_site(const char *function, const char *file, uint32_t li
     return (struct site){tree_text(tree, function), tree_text(tree, file), line};
 }
 
-static int target_waits(void)
+static int target_is_in_mpi(void)
 {
-    uint32_t n_waits;
     const char *state, *call;
-    if (peek(&n_waits, sampler->region_flag, sizeof n_waits) && n_waits)
-        return 1;
     return sampler->mpi_state && peek(&state, sampler->mpi_state, sizeof state) && state &&
            peek(&call, state + sampler->mpi_call_offset, sizeof call) && call;
 }
@@ -53,15 +51,22 @@ static int target_waits(void)
 static void take_sample(void)
 {
     for (int attempt = 0; attempt < 4; attempt++) {
-        int waiting = target_waits();
+        struct {
+            uint32_t n_waits, path;
+        } regions;
+        if (!peek(&regions, sampler->region_flag, sizeof regions))
+            regions.n_waits = regions.path = 0;
+        int waiting = regions.n_waits || target_is_in_mpi();
         int n_frames = read_frames(sampler->target, sampler->paths.frames, MAX_FRAMES);
         struct site here = {0, 0, 0};
         int depth = n_frames < 0 ? -1 : make_path(&sampler->paths, n_frames, &here);
         if (depth < 0)
             continue;
         uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
-        tree_add(&sampler->tree, sampler->paths.path, depth, waiting, now_ns - sampler->charged_ns,
-                 now_ns - sampler->start_ns);
+        int node = tree_add(&sampler->tree, sampler->paths.path, depth, waiting,
+                            now_ns - sampler->charged_ns, now_ns - sampler->start_ns);
+        tree_sight(&sampler->tree,
+                   (struct sighting){now_ns, node, (uint16_t)regions.path, regions.n_waits > 0});
         if (here.function)
             tree_set_here(&sampler->tree, here, now_ns);
         sampler->charged_ns = now_ns;
@@ -70,16 +75,17 @@ static void take_sample(void)
     }
 }
 
-/* The pause is a 400th of the run so far, from 2 to 100 ms, which keeps shares within 2 points. It
+/* The pause is about a 400th of the run so far, from 2 to 100 ms, which keeps shares within 2 points. It
  * is longer if samples cost too much: they may take 5% of a core at first, and 0.1% from 50 s on.
- * It varies at random, so as not to fall in step with a loop. */
+ * It ends at one of the ranks' common instants, which do not fall in step with a loop. */
 static uint64_t next_pause_ns(uint64_t elapsed_ns)
 {
     double period = Py_MIN(Py_MAX(elapsed_ns / 400.0, 2e6), 100e6);
     double thrift = Py_MIN(Py_MAX(elapsed_ns * 20e-9, 20.0), 1000.0);
     period = Py_MIN(Py_MAX(period, sampler->cost_ns * thrift), 1e9);
-    sampler->random = sampler->random * 6364136223846793005u + 1442695040888963407u;
-    return (uint64_t)(period * (0.5 + (double)(sampler->random >> 40) / (1 << 24)));
+    uint64_t wall_ns = clock_ns(CLOCK_REALTIME);
+    uint64_t pause_ns = instant_after(wall_ns, instant_level((uint64_t)(period * 0.7))) - wall_ns;
+    return Py_MIN(pause_ns, 1500000000u); /* after more, the recorder takes the sampler for gone */
 }
 
 static void *keep_sampling(void *Py_UNUSED(ignored))
@@ -163,7 +169,7 @@ static PyObject *start(PyObject *module, PyObject *args)
         const void *(*find_state)(size_t *) = dlsym(RTLD_DEFAULT, "hpcprof_thread_call");
         sampler->mpi_state = find_state ? find_state(&sampler->mpi_call_offset) : NULL;
         paths_begin(&sampler->paths, own_directory, library_directory);
-        sampler->random = sampler->start_ns = sampler->charged_ns = clock_ns(CLOCK_MONOTONIC);
+        sampler->start_ns = sampler->charged_ns = clock_ns(CLOCK_MONOTONIC);
         failed = (errno = start_thread());
     }
     if (failed) {

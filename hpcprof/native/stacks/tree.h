@@ -9,12 +9,21 @@
 
 #define MAX_NODES 6144
 #define TEXT_AREA_BYTES (1 << 18)
+#define MAX_SIGHTINGS 2048 /* a ring */
 #define SLOTS 16384 /* of each hash table; never more than half full */
 
 struct node {
     int32_t parent;
     struct site site;
     uint64_t ns[2]; /* working, waiting */
+};
+
+/* A recent sample. */
+struct sighting {
+    uint64_t ns;
+    int32_t node;
+    uint16_t region; /* a path in the same process's ledger of regions */
+    uint16_t in_wait_region;
 };
 
 struct stacks_ledger {
@@ -25,6 +34,8 @@ struct stacks_ledger {
     uint64_t since_ns, seen_ns;
     struct node nodes[MAX_NODES];
     char texts[TEXT_AREA_BYTES];
+    uint64_t n_sightings;
+    struct sighting sightings[MAX_SIGHTINGS];
 };
 
 struct tree {
@@ -78,9 +89,10 @@ static int tree_child(struct tree *tree, int parent, struct site site, uint64_t 
     return (int)number;
 }
 
-/* Add time to a path, outermost site first. What has no room goes to "(other)" where it branches. */
-static void tree_add(struct tree *tree, const struct site *path, int depth, int waiting,
-                     uint64_t ns, uint64_t elapsed_ns)
+/* Add time to a path, outermost site first, and give its node or -1. What has no room goes to
+ * "(other)" where it branches. */
+static int tree_add(struct tree *tree, const struct site *path, int depth, int waiting,
+                    uint64_t ns, uint64_t elapsed_ns)
 {
     /* Each doubling of the run frees more nodes, so that start-up cannot take them all. Half are
      * kept back, as each node may come to need an "(other)". */
@@ -101,6 +113,14 @@ static void tree_add(struct tree *tree, const struct site *path, int depth, int 
         uint64_t *total = &tree->ledger->nodes[node].ns[waiting];
         __atomic_store_n(total, *total + ns, __ATOMIC_RELAXED);
     }
+    return node;
+}
+
+static void tree_sight(struct tree *tree, struct sighting sighting)
+{
+    struct stacks_ledger *ledger = tree->ledger;
+    ledger->sightings[ledger->n_sightings % MAX_SIGHTINGS] = sighting;
+    PUBLISH(ledger->n_sightings, ledger->n_sightings + 1);
 }
 
 static void tree_set_here(struct tree *tree, struct site site, uint64_t now_ns)

@@ -25,6 +25,7 @@ COLLECTORS = (
     Listed("threads.ThreadCollector", "threads"),
     Listed("native.collector.NativeCollector", "native"),
     Listed("files.FileCollector", "files"),
+    Listed("moments.MomentCollector", "waits"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("stderr_tail.StderrTail", "stderr"),

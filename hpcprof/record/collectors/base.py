@@ -9,6 +9,7 @@ from hpcprof.store.sheet import Sheet
 from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import Ledger
 from hpcprof.wire.records import InCollective
+from hpcprof.wire.sightings import Doing, Sighting, Span
 
 Handlers = Mapping[type, Callable[[Any], None]]
 
@@ -46,6 +47,11 @@ class Tick:
         self.pool_wait_sec = NAN  # sampled, where mpi4py.futures waits outside MPI
         self.collectives: list[InCollective] = []  # new ones, for the collector of moments
         self.collective_sec = NAN  # in all of those so far
+        self.spans: list[Span] = []  # these four are for that collector too
+        self.python_sightings: list[Sighting] = []
+        self.native_sightings: list[Sighting] = []
+        self.doings: list[Doing] = []
+        self.region_paths: dict[int, Callable[[int], str]] = {}  # by pid: a path by its number
         self.file_sec, self.file_bytes = NAN, -1
         self.gpu_busy_sec = NAN
         self.gpu_memory_bytes = -1

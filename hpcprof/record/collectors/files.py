@@ -1,5 +1,7 @@
 """What each file cost, from the ledger that the file probe keeps for the whole rank."""
 
+import time
+
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.file_calls import OpenCall, open_calls
 from hpcprof.record.collectors.file_homes import FileHomes, Home
@@ -18,6 +20,7 @@ from hpcprof.store.sheet import Sheet
 from hpcprof.text import escape_name
 from hpcprof.wire import file_ledger as wire
 from hpcprof.wire.ledger import FILES, Ledger
+from hpcprof.wire.sightings import Doing
 
 _GROUPS = {wire.IMPORTS: IMPORT_FILES, wire.LIBRARIES: LIBRARY_FILES}
 _GROUPS |= {wire.MPI_OWN: MPI_FILES, wire.SYSTEM: SYSTEM_FILES}
@@ -40,6 +43,7 @@ class FileCollector(Collector):
         self._files: dict[int, File] = {}
         self._in_progress: list[OpenCall] = []
         self._busiest_ns = 0
+        self._spans = wire.span_reader()
 
     def adopt(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -68,6 +72,17 @@ class FileCollector(Collector):
             self._put_file(ledger, number, trees)
         self._put_regions(ledger)
         self._put_status(ledger, slots, tick)
+        self._tell_doings(ledger, tick)
+
+    def _tell_doings(self, ledger: Ledger, tick: Tick) -> None:
+        now_ns = time.monotonic_ns()
+        spans = self._spans.take(ledger.memory)
+        spans += [
+            (now_ns - c.time_ns, now_ns, c.slot.file) for c in self._in_progress if c.slot.is_main
+        ]
+        for start_ns, end_ns, number in spans:
+            if file := self._files.get(number):
+                tick.doings.append(Doing(start_ns, end_ns, "file", file.path))
 
     def _name(self, ledger: Ledger, number: int) -> wire.Name:
         if number not in self._names or self._names[number].form in (0, wire.TREE):
@@ -127,10 +142,10 @@ class FileCollector(Collector):
                 self.sheet.put((number, low_bytes), FileSize(row, low_bytes, reads, writes))
 
     def _put_regions(self, ledger: Ledger) -> None:
-        for file, region, time in wire.cells(ledger.memory):
+        for file, region, units in wire.cells(ledger.memory):
             if file in self._rows:
                 names = _text(self._name(ledger, region).path).rstrip("\0").split("\0")
-                time_ns = round(time * ledger.ns_per_unit())
+                time_ns = round(units * ledger.ns_per_unit())
                 row = FileRegion(self._rows[file], "/".join(map(escape_name, names)), time_ns)
                 self.sheet.put((file, region), row)
 

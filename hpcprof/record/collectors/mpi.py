@@ -34,6 +34,7 @@ class MpiCalls(Collector):
         self._ended_in: list[Now] = []  # where the latest of them was
         self._places: dict[tuple[mpi_ledger.Module, int], list[CallSite]] = {}
         self._seen: set[CallSite] = set()
+        self._rows: dict[CallSite, int] = {}
         self._n_now_rows = 1
         self._was_observed = self._said_not_observed = False
 
@@ -55,6 +56,7 @@ class MpiCalls(Collector):
                 tick.thread_mpi_ns[thread_id] = done_ns
                 tick.open_mpi_ns[thread_id] = open_ns
         self._put_end()
+        read = self._processes
         self._processes = [process for process in self._processes if not process.is_over]
         if self._ended is None and not statuses:
             return
@@ -63,6 +65,8 @@ class MpiCalls(Collector):
         tick.mpi_wait_sec = min(status.wait_ns / 1e9, tick.elapsed_sec)
         tick.is_awaited |= tick.has_failed and status.stage <= mpi_ledger.RUNNING
         self._put_totals(tick)
+        for process in read:
+            tick.spans += process.take_spans(self._rows)
         # A rank that was killed keeps the call that it was in.
         self._put_now(calls_now if statuses else self._ended_in)
 
@@ -109,7 +113,8 @@ class MpiCalls(Collector):
         tick.own_cpu_sec += names.cpu_sec
         calls.update(self._totals.calls.take_changed())
         for place, figures in calls.items():
-            self.sheet.put(place, MpiCall(place.call, self._site(place), *figures))
+            row = MpiCall(place.call, self._site(place), *figures)
+            self._rows[place] = self.sheet.put(place, row)
         for (call, low_bytes), (counts,) in self._totals.sizes.take_changed():
             self.sheet.put((call, low_bytes), MpiSize(call, low_bytes, counts))
         for peer, figures in self._totals.peers.take_changed():

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from hpcprof.store.schema import NAN, MpiStatus
+from hpcprof.record.collectors.mpi_spans import MpiSpans
+from hpcprof.store.schema import NAN, NO_PEER, WHOLE_GROUP, MpiStatus
 from hpcprof.wire import mpi_ledger
 from hpcprof.wire.ledger import Ledger
 from hpcprof.wire.mpi_ledger import CallSite, MpiLedger, Thread
+from hpcprof.wire.sightings import Span
 
 POLL_SILENCE_SEC = 2.0  # a thread that has not polled for this long has given up
 _LARGEST = 2**63 - 1  # that a column holds
@@ -68,6 +70,7 @@ class MpiProcess:
     def __init__(self, ledger: Ledger, totals: Totals, rank_start: float) -> None:
         self._ledger, self._totals, self._rank_start = ledger, totals, rank_start
         self.reader = MpiLedger(ledger)
+        self._spans = MpiSpans(ledger, self.reader)
         self._places: dict[int, CallSite] = {}
         # What has been added to the totals so far.
         self._sites: dict[int, tuple[int, int, int]] = {}
@@ -79,6 +82,7 @@ class MpiProcess:
 
     def read(self) -> None:
         """Bring the totals, and this object's own attributes, up to date."""
+        self._spans.read()
         self._status = status = self.reader.status()
         self.is_over = bool(self._ledger.finished or status.detached_at or status.done_at)
         self._scale = self._ledger.ns_per_unit()
@@ -127,8 +131,14 @@ class MpiProcess:
             since = thread.polling_since if self._is_polling(thread) else thread.since
             if since and thread.site in self._places:
                 open_sec = self._ns(self._now - since) / 1e9
-                found.append(Now(self._places[thread.site], thread.peer, open_sec, i == 0))
+                peer = NO_PEER if thread.peer == WHOLE_GROUP else thread.peer
+                found.append(Now(self._places[thread.site], peer, open_sec, i == 0))
         return found
+
+    def take_spans(self, rows: dict[CallSite, int]) -> list[Span]:
+        """Those that the last `read` found. `rows` has each place's row of MpiCall."""
+        places = self._places
+        return self._spans.take(lambda n: (places[n], rows[places[n]]) if n in places else None)
 
     def thread_times(self) -> dict[int, tuple[int, int]]:
         """By native thread id: nanoseconds in finished calls, and in the one in progress."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hpcprof.record.collectors.base import Tick
 from hpcprof.store.schema import Region
+from hpcprof.text import escape_name
 from hpcprof.wire.ledger import Ledger
 from hpcprof.wire.region_ledger import FOLDED_PATH, TOP, PathTotals, RegionLedger, bin_of
 
@@ -55,6 +56,13 @@ class RegionSource:
                 self.regions[path] = self._region(path, done, going, blocked, scale)
                 changed.append(path)
         return changed
+
+    def path(self, number: int) -> str:
+        """As in "step/solve"; empty at the top."""
+        if not TOP < number < len(self.names):
+            return ""
+        above = self.path(self.parents[number])
+        return above + "/" * bool(above) + escape_name(self.names[number])
 
     def bins(self, path: int) -> Iterator[tuple[int, int]]:
         """The number and the count of each bin in use."""

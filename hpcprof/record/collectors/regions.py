@@ -74,6 +74,7 @@ class RegionCollector(Collector):
             numbers = source.update(tick)
             paths = self._link(source)
             changed.update((paths[number], None) for number in reversed(numbers))
+            tick.region_paths[source.ledger.pid] = source.path
             self._ns_per_unit = source.ledger.ns_per_unit()  # one host, one clock
         for source in [source for source in self._sources if source.ledger.finished]:
             self._release(source)

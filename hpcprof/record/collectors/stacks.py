@@ -1,5 +1,6 @@
 """The collector of sampled Python stacks: one tree for all of a rank's processes."""
 
+import functools
 from collections.abc import Iterator
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
@@ -8,8 +9,9 @@ from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.store.schema import Line, Stack
 from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
-from hpcprof.text import FOLDED
+from hpcprof.text import FOLDED, LIBRARY_MARKS
 from hpcprof.wire.ledger import STACKS, Ledger
+from hpcprof.wire.sightings import Sighting
 from hpcprof.wire.stack_ledger import MAX_NODES, TEXTS_AT, Node, StackLedger
 
 AFTER_EXEC = "(after exec)"
@@ -49,6 +51,7 @@ class StackCollector(Collector):
         self._rows: dict[Key, int] = {}
         self._keys: list[Key] = []
         self._totals: list[list[int]] = []  # by row: working, waiting, and their sum when last put
+        self._codes: dict[int, str] = {}  # by row
         self._unsent: set[int] = set()
         self._pool_waits: set[int] = set()  # rows whose time is all waiting
         self._pool_wait_ns = 0
@@ -63,7 +66,10 @@ class StackCollector(Collector):
 
     def collect(self, tick: Tick) -> None:
         for process in self._processes:
+            seen = process.sightings()  # first, so that their nodes are among those read
             self._read(process)
+            if not tick.python_sightings:  # the oldest Python that is sampled speaks for the rank
+                tick.python_sightings = self._sightings(process, seen, tick)
         self._put_line()
         for process in self._processes:
             line = process.line(self.rank.start)
@@ -98,6 +104,33 @@ class StackCollector(Collector):
                 totals[1] += node[5] - counted[5]
                 process.counted[i] = node
                 self._unsent.add(process.rows[i])
+
+    def _sightings(
+        self, process: _Process, seen: list[tuple[int, ...]], tick: Tick
+    ) -> list[Sighting]:
+        region = functools.cache(tick.region_paths.get(process.ledger.pid, lambda _: ""))
+        found = []
+        for at_ns, node, path, in_wait_region in seen:
+            if 0 <= node < len(process.rows):
+                row = process.rows[node]
+                is_waiting = bool(in_wait_region) or row in self._pool_waits
+                found.append(Sighting(at_ns, self._code(row), region(path), is_waiting))
+        return found
+
+    def _code(self, row: int) -> str:
+        """The innermost of the user's own lines, and two of its callers."""
+        if row not in self._codes:
+            keys, above = [], row
+            while above >= 0:
+                keys.append(self._keys[above])
+                above = keys[-1][0]
+            keys = [key for key in keys if key[2]]
+            own = [key for key in keys if not any(m in key[2] for m in LIBRARY_MARKS)] or keys
+            shown = own[:1] + [key for key in own[1:3] if key[1] != "<module>"]
+            self._codes[row] = " from ".join(
+                f"{name} ({file.rpartition('/')[2]}:{line})" for _, name, file, line in shown
+            )
+        return self._codes[row]
 
     def _count_time_after_exec(self, tick: Tick) -> None:
         """Else the few lines before an exec would seem to have taken all of the time."""

@@ -44,7 +44,9 @@ class StatusRows:
     def put(
         self, tick: Tick, interval_sec: float, dropped: int, stop: Stop, outcome: Outcome | None
     ) -> None:
-        waits = [tick.mpi_wait_sec, tick.region_wait_sec, tick.pool_wait_sec]
+        # A program may have put its collectives in `wait=True` regions.
+        marked = [sec for sec in (tick.region_wait_sec, tick.collective_sec) if not math.isnan(sec)]
+        waits = [tick.mpi_wait_sec, max(marked, default=NAN), tick.pool_wait_sec]
         waits = [sec for sec in waits if not math.isnan(sec)]
         oom_kills = limits.oom_kills(self._oom_counter)
         own_rss_bytes, own_private_bytes = own_bytes()

@@ -53,5 +53,7 @@ def _about(run: RunAnalysis) -> dict[str, object]:
         "parallel_efficiency": run.efficiency and run.efficiency.parallel,
         "load_balance": run.efficiency and run.efficiency.load_balance,
         "communication_efficiency": run.efficiency and run.efficiency.communication,
+        "serialisation_efficiency": run.efficiency and run.efficiency.serialisation,
+        "transfer_efficiency": run.efficiency and run.efficiency.transfer,
         **{f"label_{cell(key)}": value for key, value in info["labels"].items()},
     }

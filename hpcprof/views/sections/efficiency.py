@@ -13,6 +13,7 @@ from hpcprof.views.model import PAGE, Detail, Meter, Plot, Section, Text, View
 from hpcprof.views.sections import section
 
 ACCEPTABLE = 0.8  # the POP centre's threshold
+_WORTH_SPLITTING = 0.95
 _MOST_LYING_BARS = 8
 
 
@@ -30,15 +31,25 @@ def efficiency(run: RunAnalysis, detail: Detail) -> Section | None:
     basis = "from MPI_Init to MPI_Finalize" if found.source == "mpi" else "from wait=True regions"
     if found.n_ranks < run.n_ranks:
         basis += f", over {found.n_ranks:,} of {run.n_ranks:,} ranks"
+    is_split = found.n_ranks > 1 and found.transfer is not None
     if detail < PAGE:
         product = f"parallel {percent(found.parallel)} = load balance {percent(found.load_balance)}"
         product += f" x communication {percent(found.communication)}"
-        return Section("Efficiency", [Text(product, "strong"), Text(f"{work}.")], basis)
-    shares = (
+        lines = [Text(product, "strong"), Text(f"{work}.")]
+        if is_split and found.communication < _WORTH_SPLITTING:
+            factors = f"serialisation {percent(found.serialisation)} x transfer "
+            lines.insert(1, Text(f"communication = {factors}{percent(found.transfer)}"))
+        return Section("Efficiency", lines, basis)
+    shares = [
         ("Parallel efficiency", found.parallel, "load balance \u00d7 communication"),
         ("Load balance", found.load_balance, "mean work / most work"),
         ("Communication", found.communication, "most work / time measured"),
-    )
+    ]
+    if is_split and found.serialisation is not None and found.transfer is not None:
+        shares += [
+            ("Serialisation", found.serialisation, "most work / time with instant transfers"),
+            ("Transfer", found.transfer, "time with instant transfers / time measured"),
+        ]
     meters = [Meter(name, share, how, round(share, 2) < ACCEPTABLE) for name, share, how in shares]
     about = f"{basis}; {percent(ACCEPTABLE)} counts as acceptable"
     return Section("Efficiency", [*meters, Text(work), _balance(run)], about)

@@ -59,6 +59,7 @@ def table(run: RunAnalysis, detail: Detail, by_site: bool = False) -> Table:
     frame = frame.sort_values("mean_sec", ascending=False, kind="stable")
     frame["call"] = on_some_ranks(frame["call"], frame["n_ranks"], len(run.mpi_status))
     frame["share"] = frame["time_sec"] / (run.mpi_status["span_sec"].sum() or math.nan)
+    frame["wait_share"] = frame["wait_sec"] / frame["time_sec"].where(frame["time_sec"] > 0)
     if by_site and detail is not FULL:
         frame["site"] = frame["site"].map(short_name)
     sent = "{:,} B".format if detail is FULL else size
@@ -68,6 +69,7 @@ def table(run: RunAnalysis, detail: Detail, by_site: bool = False) -> Table:
         Column("of run", "share", percent, PAGE),
         Column("calls", "counts", count),
         Column("mean", "mean_sec", seconds),
+        *([Column("waiting", "wait_share", percent, BRIEF)] if len(run.delays) else []),
         Column("min", "min_sec", seconds),
         Column("max", "max_sec", seconds),
         Column("rank", "max_rank", rank),

@@ -3,7 +3,7 @@
 import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.record.collectors.native.frames import Frame, Frames
+from hpcprof.record.collectors.native.frames import NATIVE, Frame, Frames
 from hpcprof.record.collectors.native.sampler import Sampler, why_refused
 from hpcprof.record.collectors.native.totals import Totals
 from hpcprof.record.symbols.names import Names
@@ -11,6 +11,7 @@ from hpcprof.store import facts, schema
 from hpcprof.store.sheet import Sheet
 from hpcprof.system.libraries import library_path, why_missing
 from hpcprof.wire import sampler as wire
+from hpcprof.wire.sightings import Sighting
 
 PATIENCE_SEC, LAST_PATIENCE_SEC = 0.2, 1.0  # for the sampler, and again for names
 AWAITED_PATIENCE_SEC = 0.1  # once the rank has died, while others wait for it
@@ -28,6 +29,8 @@ class NativeCollector(Collector):
         self._has_started = False
         self._held: list[wire.Stack] = []
         self._held_since = 0.0
+        self._summed: list[wire.Stack] = []  # of the answer that is coming in
+        self._seen: list[tuple[int, wire.Stack]] = []  # held too: when a sample was taken
         self._main = self._watched = 0, 0  # pid and tid
         self._main_mark = schema.MAIN_THREAD
         self._latest: wire.Stack | None = None
@@ -78,6 +81,13 @@ class NativeCollector(Collector):
             if isinstance(record, wire.Stack):
                 if record.pid not in tick.left_out:
                     self._held.append(record)
+                if record.samples:
+                    self._summed.append(record)
+                else:
+                    self._seen.append((record.latest_ns, record))
+            elif isinstance(record, wire.Sightings):
+                self._seen += [(at_ns, self._summed[number]) for at_ns, number in record.samples]
+                self._summed = []
             else:
                 self._frames.take(record)
         self._choose_threads(tick)
@@ -127,7 +137,20 @@ class NativeCollector(Collector):
             sampled = [stack for stack in self._held if stack.samples]
             self._totals.add(sampled, self._main[1], self._main_mark)
             self._held = []
+            self._tell_sightings(tick)
             self._ask_for_lines(tick)
+
+    def _tell_sightings(self, tick: Tick) -> None:
+        seen = [(at_ns, stack) for at_ns, stack in self._seen if stack.tid == self._watched[1]]
+        self._seen = []
+        codes = {
+            frames: "" if tick.python_sightings else _code(self._totals.meanings.of(frames).path)
+            for frames in {stack.frames for _, stack in seen}
+        }
+        tick.native_sightings = [
+            Sighting(at_ns, codes[stack.frames], cpu_ns=stack.cpu_ns // max(stack.samples, 1))
+            for at_ns, stack in seen
+        ]
 
     def _ask_for_lines(self, tick: Tick) -> None:
         """addr2line may take seconds to start on a large file. So it runs each time that the run
@@ -162,6 +185,17 @@ class NativeCollector(Collector):
                 now_elapsed_sec=latest.latest_ns / 1e9 - self.rank.start,
             )
         self.sheet.put(0, row)
+
+
+def _code(path: list[Frame]) -> str:
+    """The innermost function that a user could know by its name, and two of its callers."""
+    known = [
+        frame.function
+        for frame in reversed(path)
+        if frame.kind == NATIVE and frame.library and frame.library.role is None
+        if "+0x" not in frame.function and frame.function not in ("_start", "(unknown)")
+    ]
+    return " from ".join(known[:1] + [name for name in known[1:3] if name != "main"])
 
 
 def _patience_sec(tick: Tick) -> float:

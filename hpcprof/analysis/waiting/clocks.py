@@ -1,0 +1,118 @@
+"""How the ranks' wall clocks differ, from collectives that all of their members leave together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hpcprof.analysis.grouping import number_groups
+from hpcprof.analysis.records import Array, Records, once
+
+_ASSUMED_NS = 10e6  # where it cannot be measured: what NTP keeps to, with room to spare
+_READING_NS = 2000.0  # how well a rank reads its own clock
+_MOST_DRIFT = 1e-4  # of a clock that nothing corrects
+_FEWEST_MEETINGS, _FEWEST_FOR_DRIFT = 3, 6
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """By rank. The common clock is that of the lowest rank that has reported."""
+
+    origin_unix_ns: int  # when the first rank started, on the common clock
+    offset_ns: Array  # how far the rank's clock was ahead then
+    drift: Array  # and by how many seconds a second that grows
+    uncertainty_ns: Array
+    clock: Array  # alike for ranks that read the same clock
+    is_measured: Array
+
+    def common_ns(self, ranks: Array, unix_ns: Array) -> Array:
+        """These ranks' readings of their wall clocks, as times since the origin."""
+        own_ns = (unix_ns - self.origin_unix_ns) - self.offset_ns[ranks]
+        return np.asarray(own_ns / (1 + self.drift[ranks]))
+
+
+@once
+def clocks(records: Records) -> Clocks:
+    status, table = records.table("status"), records.table("meetings")
+    n_ranks = records.n_ranks
+    starts_ns = status["start_unix_sec"] * 1e9
+    base_ns = int(starts_ns[0]) if len(status) else 0
+    host = np.full(n_ranks, status["host"][0] if len(status) else 0, np.int64)
+    host[status["rank"]] = status["host"]
+    ranks, meeting = table["rank"], number_groups(table["group"], table["number"])[0]
+    entry = (table["entry_unix_ns"] - base_ns).astype(float)
+    leave = entry + table["time_ns"]
+    apart = _differs_from_its_host(ranks, host[ranks], meeting, entry, leave, n_ranks)
+    clock = pd.factorize(np.where(apart, -1 - np.arange(n_ranks), host))[0]
+    rows = pd.DataFrame({"clock": clock[ranks], "meeting": meeting, "entry": entry, "leave": leave})
+    run_ns = float(status["elapsed_sec"].max(initial=0)) * 1e9
+    offset, drift, uncertainty, is_measured = _fit_all(rows, clock.max(initial=0) + 1, run_ns)
+    offset, drift = offset[clock], drift[clock]
+    starts_ns = (starts_ns - base_ns - offset[status["rank"]]) / (1 + drift[status["rank"]])
+    first_ns = round(starts_ns.min(initial=0))
+    offset = offset + drift * first_ns
+    return Clocks(base_ns + first_ns, offset, drift, uncertainty[clock], clock, is_measured[clock])
+
+
+def _differs_from_its_host(
+    ranks: Array, hosts: Array, meeting: Array, entry: Array, leave: Array, n_ranks: int
+) -> Array:
+    """By rank: whether it seems to leave meetings before its host's first rank enters, or so."""
+    groups, first = number_groups(hosts, meeting)
+    leader = first[groups]
+    impossible = np.maximum(entry - leave[leader], entry[leader] - leave) > _READING_NS
+    n_impossible = np.bincount(ranks, impossible, n_ranks)
+    return np.asarray(n_impossible >= np.maximum(np.bincount(ranks, minlength=n_ranks) / 10, 2))
+
+
+def _fit_all(rows: pd.DataFrame, n_clocks: int, run_ns: float) -> tuple[Array, ...]:
+    """Each clock is held against the meetings that clocks before it have already timed."""
+    offset, drift = np.zeros(n_clocks), np.zeros(n_clocks)
+    uncertainty, is_measured = np.full(n_clocks, _ASSUMED_NS), np.zeros(n_clocks, bool)
+    uncertainty[0], is_measured[0] = 0.0, True
+    if n_clocks == 1 or rows.empty:
+        return offset, drift, uncertainty, is_measured
+    known = np.full((3, rows["meeting"].max() + 1), np.nan)  # entry, leave and uncertainty
+    rows = rows.groupby(["clock", "meeting"], as_index=False).agg({"entry": "max", "leave": "min"})
+    bounds = np.searchsorted(rows["clock"], np.arange(n_clocks + 1))
+    columns = [rows[name].to_numpy() for name in ("meeting", "entry", "leave")]
+    pending, n_before = list(range(n_clocks)), 0
+    while len(pending) != n_before:
+        n_before, tried, pending = len(pending), pending, []
+        for c in tried:
+            meeting, entry, leave = (column[bounds[c] : bounds[c + 1]] for column in columns)
+            shared = ~np.isnan(known[0, meeting])
+            theirs = known[:, meeting[shared]]
+            if c and shared.sum() < _FEWEST_MEETINGS:
+                seen_ns = np.abs(leave[shared] - theirs[1]).max(initial=0)
+                uncertainty[c] = max(_ASSUMED_NS, seen_ns)
+                pending.append(c)
+                continue
+            if c:
+                offset[c], drift[c], own_ns = _fit(entry[shared], leave[shared], theirs, run_ns)
+                uncertainty[c], is_measured[c] = own_ns + np.median(theirs[2]), True
+            new = meeting[~shared]
+            known[:2, new] = (np.stack([entry, leave])[:, ~shared] - offset[c]) / (1 + drift[c])
+            known[2, new] = uncertainty[c]
+    return offset, drift, uncertainty, is_measured
+
+
+def _fit(entry: Array, leave: Array, theirs: Array, run_ns: float) -> tuple[float, float, float]:
+    """Offset, drift and uncertainty. Medians, as a rank that has no core leaves late."""
+    at, ahead = theirs[1], leave - theirs[1]
+    covered_ns, drift = max(float(np.ptp(at)), 1.0), 0.0
+    if len(at) >= _FEWEST_FOR_DRIFT and covered_ns > run_ns / 4:
+        apart = at[:, None] - at
+        far = apart > covered_ns / 4
+        drift = float(np.median((ahead[:, None] - ahead)[far] / apart[far]))
+    ahead = ahead - drift * at
+    offset = float(np.median(ahead))
+    scatter = 1.5 * float(np.median(np.abs(ahead - offset)))
+    # No rank leaves before the other has entered.
+    low, high = (entry - at - drift * at).max(), (leave - theirs[0] - drift * at).min()
+    if low <= high:
+        offset = float(np.clip(offset, low, high))
+        scatter = min(scatter, max(offset - low, high - offset))
+    uncertainty = max(scatter, (low - high) / 2) + _READING_NS
+    beyond_ns = max(run_ns - covered_ns, 0)
+    return offset, drift, uncertainty + min(uncertainty / covered_ns, _MOST_DRIFT) * beyond_ns

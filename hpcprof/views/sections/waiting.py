@@ -1,0 +1,76 @@
+"""Waiting apart from transfer, and who caused it."""
+
+from hpcprof.analysis.run import RunAnalysis
+from hpcprof.views.figures import NOT_OBSERVED, count, percent, rank, seconds
+from hpcprof.views.model import BRIEF, FULL, Block, Column, Detail, Section, Table, Text, note
+from hpcprof.views.sections import section
+
+_LEAST_SHARE = 0.05  # of all ranks' time: for a place in the short report, waiting must take this
+_LEAST_OF_WAITING = 0.05  # and a row there this much of the waiting
+
+
+@section(
+    55,
+    ("delays", "delay_summary", "delays_not_observed"),
+    by_rank=("waits", "clocks"),
+    csv_only=("timeline",),
+)
+def waiting(run: RunAnalysis, detail: Detail) -> Section | None:
+    waits = run.waits
+    if len(waits) < 2 or run.efficiency is None:
+        return None
+    least_sec = _LEAST_SHARE * run.efficiency.span_sec if detail is BRIEF else 0
+    if why := run.delays_not_observed:
+        text = Text(f"Waiting apart from transfer is {NOT_OBSERVED}: {why}.")
+        return Section("Waiting", [text]) if waits["time_sec"].mean() > least_sec else None
+    mean = waits.mean()
+    if mean["time_sec"] <= least_sec:
+        return None
+    blocks: list[Block] = [
+        Text(
+            f"A rank waits {seconds(mean['wait_sec'])} for late ranks and transfers for "
+            f"{seconds(mean['transfer_sec'])} on average, give or take "
+            f"{seconds(mean['uncertainty_sec'])}."
+        )
+    ]
+    if mean["wait_sec"] > least_sec and len(run.delays):
+        blocks += _delays(run, detail)
+    if detail >= FULL:
+        blocks += _clocks(run)
+    return Section("Waiting", blocks, "for whom, and where that rank was")
+
+
+def _delays(run: RunAnalysis, detail: Detail) -> list[Block]:
+    frame = run.delay_summary
+    frame = frame.assign(share=frame["caused_sec"] / frame["caused_sec"].sum())
+    if detail is BRIEF:
+        frame = frame[(frame["share"] >= _LEAST_OF_WAITING) | (frame.index == 0)]
+    columns = [
+        Column("place", "place", may_stand_alone=True),
+        Column("caused", "caused_sec", seconds),
+        Column("share", "share", percent),
+        Column("ranks", "n_ranks", count),
+        Column("most", "max_rank", rank),
+        Column("would save", "saving_sec", seconds, FULL),
+    ]
+    blocks: list[Block] = [Table("delays", frame, columns, "place", 3, bars=("caused_sec",) * 2)]
+    if elapsed_sec := run.elapsed_sec:
+        left = seconds(max(elapsed_sec - frame["saving_sec"].iloc[0], 0))
+        words = f"With the first place's work shared evenly, the run would take {left}"
+        blocks.append(note(f"{words}, not {seconds(elapsed_sec)}."))
+    return blocks
+
+
+def _clocks(run: RunAnalysis) -> list[Block]:
+    clocks = run.clocks
+    if not clocks["uncertainty_sec"].any():
+        return []
+    if not clocks["is_measured"].all():
+        return [note("Some nodes' clocks could not be compared: they share too few collectives.")]
+    offset_sec, drift = (clocks[key].max() - clocks[key].min() for key in ("offset_sec", "drift"))
+    words = (
+        f"The nodes' clocks began up to {seconds(offset_sec)} apart, and drifted by up to "
+        f"{drift * 1e6:,.1f} parts in a million. That is corrected to within "
+        f"{seconds(clocks['uncertainty_sec'].max())}."
+    )
+    return [note(words)]
