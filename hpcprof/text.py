@@ -4,6 +4,8 @@ import math
 import zlib
 from collections.abc import Iterable
 
+IMPORTING = "(import)"  # the sampler's name for all that a library does as it is imported
+LOADER_REGION = "(DataLoader)"  # the region that the hooks in PyTorch put around a loader
 FOLDED = "(other)"  # the name of the row that takes whatever is past a limit
 # A Python file whose path has one of these is not the user's own.
 LIBRARY_MARKS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen")
@@ -93,3 +95,8 @@ def signal_name(number: int) -> str:
 def _three_digits(value: float) -> str:
     size = abs(value)
     return f"{value:.{2 if size < 9.995 else 1 if size < 99.95 else 0}f}"
+
+
+def is_library_file(file: str) -> bool:
+    """Whether a Python file is part of Python or of an installed package, and not the user's."""
+    return any(mark in file for mark in LIBRARY_MARKS)

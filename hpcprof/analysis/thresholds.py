@@ -19,6 +19,7 @@ DEFAULTS: dict[str, float] = {
     "small_file_bytes": 256 << 10,
     "small_files_count": 1000,
     "small_files_share": 0.1,
+    "loading_share": 0.2,
     "oversubscribed_share": 0.2,
     "idle_cpu_share": 0.4,
     "idle_gpu_busy": 0.3,

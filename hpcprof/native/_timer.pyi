@@ -15,6 +15,7 @@ class Timer:
     _memory_bytes: int
     _memory_counts: int
     _shared: bool
+    _suspends_waits: bool  # inside it the thread works, whatever `wait=True` regions are around it
     _wait: bool
     def __enter__(self) -> Self: ...
     def __exit__(
@@ -28,6 +29,51 @@ class Timer:
     def _finish(self, exc: BaseException | None, earlier: int, /) -> None: ...
     def _pause(self) -> int: ...
     def _rename(self, name: bytes, /) -> None: ...
+
+class StepTally:
+    """regions/steps.c. Times are on time.monotonic()."""
+
+    thread: int  # the ident of the one that a loader holds up
+    is_loading: bool
+    is_in_backward: bool
+    depth: int  # of optimizers that call others
+    start: float  # of the latest call of a loader
+    end: float
+    step_start: float
+    backward_start: float
+    backward_end: float
+    lent: int  # 0, or 1 for a training epoch, or 2 for inference
+    open_at: int
+    bins_at: int
+    loader_at: int
+    iterator: int  # its id
+    optimizer: int  # its id
+    ahead: int
+    sizes: object
+    size_of: object
+    unused: object
+    has_backward: bool
+    has_stepped: bool
+    mark: float
+    wait_mark: float
+    own_sec: float
+    step_mark: float
+    slow_sec: float
+    at_step_loader: float
+    at_step_wait: float
+    at_step_optimizer: float
+    n_fetched: int  # these three count from the loan
+    n_samples: int
+    n_steps: int
+    def __new__(
+        cls, values: memoryview[float], region: Timer, waited: Callable[[], float], /
+    ) -> Self: ...
+    def enter_loader(self) -> bool: ...
+    def leave_loader(self, iterator: object = ..., batch: object = ..., /) -> bool: ...
+    def enter_backward(self) -> bool: ...
+    def leave_backward(self) -> bool: ...
+    def enter_step(self) -> None: ...
+    def leave_step(self, optimizer: object, /) -> bool: ...
 
 def create_ledger(kind: int, size_bytes: int, /) -> int: ...
 def clock_pair() -> tuple[int, int]:

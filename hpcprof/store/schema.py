@@ -94,6 +94,7 @@ class Resource(NamedTuple):
     shared_bytes: int = -1  # the rank's part of the node's shared memory
     touched_bytes: int = -1  # all the shared memory that its largest process has touched
     mapped_bytes: int = -1  # addresses of files and of shared memory, touched or not
+    loader_sec: float = NAN  # the driving thread was in a PyTorch DataLoader
 
 
 @table("regions", 3)
@@ -134,11 +135,12 @@ class Phase(NamedTuple):
     time_sec: float
     samples: float
     rate_sum: float  # of the epochs' rates, for their mean
+    is_inferred: int = -1  # 1: by the hooks in PyTorch. With 0 epochs, the row is withdrawn
 
 
 @table("epochs", 6, series=True)
 class Epoch(NamedTuple):
-    """A series: a phase's finished entries."""
+    """A series: a phase's finished entries. With epoch -1, the row is withdrawn."""
 
     phase: str
     epoch: int
@@ -564,3 +566,65 @@ class CollectiveCall(NamedTuple):
     site: str
     counts: int
     time_ns: int  # a call in progress included
+
+
+@table("steps", 58)
+class Steps(NamedTuple):
+    """What the hooks in PyTorch counted for a phase. With no time, the row is withdrawn."""
+
+    phase: str
+    steps: int
+    optimizer_steps: int
+    batches: int
+    samples: float  # NaN if none could be counted
+    time_sec: float
+    loader_sec: float  # this and the next three are parts of time_sec
+    wait_sec: float
+    optimizer_sec: float
+    checkpoint_sec: float
+    median_sec: float  # of a step, without the warm-up
+    p95_sec: float
+    warm_up_sec: float  # the first step, and then its parts
+    warm_up_loader_sec: float
+    warm_up_wait_sec: float
+    warm_up_optimizer_sec: float
+
+
+@table("slow_steps", 59)
+class SlowStep(NamedTuple):
+    """One of a phase's slowest steps, after the warm-up. With step 0, the row is withdrawn."""
+
+    phase: str
+    step: int  # from 1
+    elapsed_sec: float  # at its end
+    time_sec: float
+    loader_sec: float
+    wait_sec: float
+    optimizer_sec: float
+
+
+@table("loaders", 60)
+class Loader(NamedTuple):
+    """PyTorch DataLoaders with the same dataset class and settings, read at the same line."""
+
+    dataset: str
+    dataset_place: str  # of its __getitem__ or __iter__, as "file:line", if that is the user's
+    place: str  # the user's line that reads it
+    workers: int
+    is_persistent: int
+    batch_size: int  # or -1
+    passes: int
+    batches: int
+    wait_sec: float  # the program's time in it. The next three are parts of that
+    warm_up_sec: float  # the first pass, up to its first batch
+    restart_sec: float  # starting later passes, and ending passes
+    first_sec: float  # the first batches of later passes
+    between_sec: float  # the program's own time from one batch to the next
+
+
+@table("checkpoints", 61)
+class Checkpoints(NamedTuple):
+    """A rank's one row about its calls of torch.save and the like."""
+
+    counts: int
+    time_sec: float

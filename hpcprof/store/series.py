@@ -22,6 +22,7 @@ class Series:
         self._sheet, self._key, self._limit = sheet, key, limit
         self._position, self._peaks = position, peaks
         self._points: list[tuple[NamedTuple, int | None]] = []  # each with its slot, once written
+        self._n_slots = 0
 
     def add(self, point: NamedTuple) -> None:
         self._points.append((point, None))
@@ -40,7 +41,14 @@ class Series:
             if slot is None:
                 slot = next(free)
                 self._points[i] = point, slot
+                self._n_slots = max(self._n_slots, slot + 1)
                 self._sheet.put((self._key, slot), point)
+
+    def withdraw(self, blank: NamedTuple) -> None:
+        """Drop all points, and overwrite their rows with one that readers leave out."""
+        for slot in range(self._n_slots):
+            self._sheet.put((self._key, slot), blank)
+        self._points = []
 
     def _thin(self) -> None:
         points = self._points

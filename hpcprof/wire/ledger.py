@@ -10,6 +10,7 @@ from hpcprof.native._timer import clock_pair
 MAGIC = b"HPCLEDG1"
 VERSION = 1
 REGIONS, MPI, CHANNEL, STACKS, FILES = 1, 2, 3, 4, 8
+STEPS = 58
 HEADER = struct.Struct("=8sQQQ32x")  # magic, version, kind, whether times are in cycles
 
 

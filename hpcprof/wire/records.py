@@ -31,6 +31,26 @@ class EndedEpoch(NamedTuple):
     time_sec: float
     samples: float
     totals: tuple[int, float, float, float, float]  # the process's PhaseTotals, with this epoch
+    inferred: bool = False  # by the hooks in PyTorch
+
+
+class ForgottenPhase(NamedTuple):
+    """The epochs that were inferred for a phase so far turned out not to belong to it."""
+
+    phase: str
+
+
+class SeenLoader(NamedTuple):
+    """One kind of PyTorch DataLoader. Its counts are at `slot` in that process's step ledger."""
+
+    pid: int
+    slot: int
+    dataset: str
+    dataset_place: str
+    place: str
+    workers: int
+    is_persistent: bool
+    batch_size: int
 
 
 class SavedTask(NamedTuple):

@@ -30,11 +30,11 @@ class OpenSheet(Sheet):
 
 
 class Recording:
-    def __init__(self, directory):
+    def __init__(self, directory, *more):
         self.directory, self.warnings = directory, []
         self.inbox, self.sheet = Inbox(), OpenSheet()
         self.rank = Rank(0, directory, time.monotonic(), self.warnings.append)
-        enabled = dict.fromkeys(COLLECTORS, False) | {"regions": True}
+        enabled = dict.fromkeys(COLLECTORS, False) | dict.fromkeys(("regions", *more), True)
         self.collectors = Collectors(self.rank, self.sheet, enabled, 0)
 
     def tick(self, last=False, **figures):
@@ -63,9 +63,9 @@ class Recording:
 
 
 @contextlib.contextmanager
-def recording(directory):
-    """Record this very process."""
-    recorder = Recording(directory)
+def recording(directory, *more):
+    """Record this very process: its regions, and what `more` collectors see."""
+    recorder = Recording(directory, *more)
     link.join(recorder.inbox.address, protocol.Settings(str(directory), memory_limit_bytes=1 << 60))
     try:
         yield recorder

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from hpcprof.analysis.findings.communication import communication
 from hpcprof.analysis.findings.cores import reserved_cores
+from hpcprof.analysis.findings.data_loading import data_loading
 from hpcprof.analysis.findings.estimate_off import estimate_off
 from hpcprof.analysis.findings.finding import Finding
 from hpcprof.analysis.findings.hang import hang
@@ -29,7 +30,7 @@ __all__ = ["Finding", "find", "verdict"]
 _OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off, small_files)
 _OF_STEADY_PART = (
     *(straggler, moving_straggler, slow_loading, imbalance, communication, io_bound, slowdown),
-    *(oversubscribed, idle_cpus, idle_gpu, memory_growth),
+    *(oversubscribed, idle_cpus, idle_gpu, memory_growth, data_loading),
 )
 _WAITING = ("straggler", "moving-straggler", "imbalance", "communication-bound", "small-messages")
 # A finding, and those that would only repeat it or follow from it.
@@ -39,6 +40,7 @@ _EXPLAINS = {
     "straggler": ("imbalance", "idle-cpus"),
     "moving-straggler": ("idle-cpus",),
     "io-bound": ("idle-cpus",),
+    "data-loading": ("idle-cpus",),
     "oversubscribed": ("idle-cpus",),
 }
 _NOTABLE_DELAY = 0.2
@@ -55,7 +57,7 @@ def find(run: RunState) -> list[Finding]:
     for finding in filter(None, results):
         found.setdefault(finding.kind, finding)
     explained = {other for kind in found for other in _EXPLAINS.get(kind, ())}
-    explained |= _explained_by_files(found)
+    explained |= _explained_by_data(found)
     cores = float(reserved_cores(run).sum())
     kept = [
         replace(finding, core_hours=finding.cost_sec * cores / 3600)
@@ -65,12 +67,13 @@ def find(run: RunState) -> list[Finding]:
     return sorted(kept, key=lambda finding: -finding.cost_sec)
 
 
-def _explained_by_files(found: dict[str, Finding]) -> set[str]:
-    """Findings about the same ranks that cost little more than their files did."""
+def _explained_by_data(found: dict[str, Finding]) -> set[str]:
+    """Findings about the same ranks that cost little more than their files or their loaders did."""
     explained = set()
     for cause, effects in (
         ("small-files", ("io-bound", "straggler")),
         ("io-bound", ("straggler",)),
+        ("data-loading", ("straggler", "imbalance", "idle-gpu", "oversubscribed")),
     ):
         for effect in (found[kind] for kind in effects if kind in found and cause in found):
             is_most = found[cause].cost_sec >= 0.6 * effect.cost_sec

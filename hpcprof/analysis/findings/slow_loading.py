@@ -26,7 +26,7 @@ _DATA_LOADER = "_BaseDataLoaderIter.__next__"
 
 def slow_loading(run: RunState, steady: Steady) -> Finding | None:
     is_distributed = run.records.fact(NCCL) or run.info["launcher"] in TORCH_LAUNCHERS
-    if not is_distributed or len(run.ranks) < 2:
+    if not is_distributed or len(run.ranks) < 2 or len(run.loaders):  # see data_loading
         return None
     limits = run.thresholds
     least_sec = max(limits["uneven_share"] * steady.span_sec, limits["min_cost_sec"])

@@ -7,8 +7,7 @@ import numpy as np
 
 from hpcprof.analysis.findings.native_place import native_place
 from hpcprof.analysis.state.run_state import RunState
-from hpcprof.analysis.state.steady import IMPORTING
-from hpcprof.text import FOLDED, LIBRARY_MARKS
+from hpcprof.text import FOLDED, IMPORTING, is_library_file
 
 _MOST_RANKS = 6  # of either side: enough to tell a place, and as quick for any size of job
 
@@ -60,7 +59,7 @@ def _function(run: RunState, weights: dict[int, float], total_sec: float) -> str
     for rank, weight in weights.items():
         rows = table[slice(*np.searchsorted(table["rank"], [rank, rank + 1]))]
         functions, files = (run.records.texts(rows[name]) for name in ("function", "file"))
-        is_own = [not any(mark in file for mark in LIBRARY_MARKS) for file in files]
+        is_own = [not is_library_file(file) for file in files]
         if not any(own and file for own, file in zip(is_own, files, strict=True)):
             is_own = [True] * len(rows)  # an installed program
         columns = rows["row"], rows["parent"], functions, files, rows["line"], rows["work_sec"]

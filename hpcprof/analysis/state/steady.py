@@ -13,8 +13,8 @@ from hpcprof.analysis.records import Array, Records
 from hpcprof.analysis.state.ending import Ending
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.tables.series import resources_for
+from hpcprof.text import IMPORTING
 
-IMPORTING = "(import)"  # the sampler's name for all that a library does as it is imported
 N_PARTS = 3
 _SETTLING = 0.2  # of the time after the start-up that can be seen
 

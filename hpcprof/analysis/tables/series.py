@@ -23,7 +23,7 @@ def _in_order(table: Array, key: str | None, position: str) -> Array:
 def resources(records: Records) -> pd.DataFrame:
     """By rank and time: rank, elapsed_sec, cpu_percent, rss_bytes, private_bytes, shared_bytes,
     touched_bytes, mapped_bytes, gpu_memory_bytes, and the totals so far cpu_sec, runnable_sec,
-    wait_sec, read_bytes, write_bytes, gpu_busy_sec, file_sec and file_bytes."""
+    wait_sec, read_bytes, write_bytes, gpu_busy_sec, file_sec, file_bytes and loader_sec."""
     order = _in_order(records.table("resources"), None, "elapsed_sec")
     return records.frame("resources", order)
 
@@ -47,15 +47,18 @@ def _rate(samples: pd.Series, time_sec: pd.Series) -> pd.Series:
 @reader
 def phases(records: Records) -> pd.DataFrame:
     """Per rank and phase: rank, phase, epochs, time_sec, samples, rate (the mean over epochs),
-    sustained_rate. Rates are NaN for a phase that counts no samples."""
+    sustained_rate, is_inferred. Rates are NaN for a phase that counts no samples."""
     frame = records.frame("phases").rename(columns={"name": "phase"})
+    is_inferred = frame.pop("is_inferred") == 1
+    frame = frame[(frame["epochs"] > 0) | ~is_inferred].copy()
     counted = frame["phase"].isin(frame.loc[frame["samples"] > 0, "phase"])
     frame["samples"] = frame["samples"].where(counted)
     frame["rate"] = frame.pop("rate_sum").where(counted) / frame["epochs"].where(
         frame["epochs"] > 0
     )
     frame["sustained_rate"] = _rate(frame["samples"], frame["time_sec"])
-    return frame
+    frame["is_inferred"] = is_inferred[frame.index]
+    return frame.reset_index(drop=True)
 
 
 @reader
@@ -63,6 +66,8 @@ def epochs(records: Records) -> pd.DataFrame:
     """rank, phase, epoch, elapsed_sec (at its end), time_sec, samples, rate. May be thinned to the
     slowest epochs; total_sec and total_samples cover all epochs up to this one."""
     frame = records.frame("epochs", order=_in_order(records.table("epochs"), "phase", "epoch"))
+    if (is_withdrawn := frame["epoch"] < 0).any():
+        frame = frame[~is_withdrawn].reset_index(drop=True)
     counted = frame["phase"].isin(frame.loc[frame["samples"] > 0, "phase"].unique())
     frame["samples"] = frame["samples"].where(counted)
     frame["rate"] = _rate(frame["samples"], frame["time_sec"])
@@ -72,7 +77,8 @@ def epochs(records: Records) -> pd.DataFrame:
 @reader
 def rates(records: Records) -> pd.DataFrame:
     """Per phase: phase, n_ranks, epochs, time_sec (the slowest rank's), samples, rate (as
-    published: the ranks' means, summed), sustained_rate (all samples over time_sec)."""
+    published: the ranks' means, summed), sustained_rate (all samples over time_sec), and
+    is_inferred (from PyTorch's steps, with no `phase` call)."""
     by_rank = phases(records)
     groups = by_rank[by_rank["epochs"] > 0].groupby("phase", sort=False)
     frame = groups.agg(
@@ -80,6 +86,7 @@ def rates(records: Records) -> pd.DataFrame:
     )
     frame[["samples", "rate"]] = groups[["samples", "rate"]].sum(min_count=1)
     frame["sustained_rate"] = _rate(frame["samples"], frame["time_sec"])
+    frame["is_inferred"] = groups["is_inferred"].any()
     return frame.reset_index()
 
 

@@ -66,6 +66,11 @@ def _all_python(records: Records) -> tuple[Array, Forest, pd.DataFrame]:
     return table, forest, _tree(records, table, forest)
 
 
+def all_python_tree(records: Records) -> pd.DataFrame:
+    """`stack_tree`, with the other threads and the workers."""
+    return _all_python(records)[2]
+
+
 def _waiting(records: Records, table: Array) -> Array:
     seen = (
         np.isin(table["rank"], records.table("mpi_status")["rank"]) | (table["wait_sec"] > 0).any()

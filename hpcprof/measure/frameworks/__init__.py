@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Modules of this package. Each has an `install(torch)`, called once, when `import torch` is done.
 # A hook outlives a Session and is inherited by forked workers, so it must check `link.joined()`.
-TORCH_HOOKS: tuple[str, ...] = ("torch_ranks",)
+TORCH_HOOKS: tuple[str, ...] = ("torch_ranks", "torch_steps")
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _is_watching = False

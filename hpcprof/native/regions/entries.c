@@ -17,6 +17,7 @@ struct entry {
     uint64_t thread_id, start;
     uint64_t shown_start, mpi_at_start; /* later than `start` if a session began in between */
     uint32_t path, parent, row;
+    uint32_t suspended; /* the wait=True entries around it, which do not count while it is open */
     char is_wait, measures;
     char reenters, repeats; /* an enclosing entry already counts the time: its Timer's, its path's */
     struct memory_watch memory;
@@ -168,6 +169,9 @@ int entry_open(Timer *timer)
     show(entry);
     if (unlikely(entry->is_wait))
         thread_block(thread, entry->start);
+    entry->suspended = unlikely(timer->suspends_waits) ? thread->n_waits : 0;
+    for (uint32_t i = 0; i < entry->suspended; i++)
+        thread_unblock(thread, entry->start);
     return 0;
 }
 
@@ -232,6 +236,8 @@ int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed)
     } else {
         totals->counts--;
     }
+    for (uint32_t i = 0; i < entry->suspended; i++)
+        thread_block(entry->thread, now);
     if (unlikely(entry->is_wait))
         thread_unblock(entry->thread, now);
     if (unlikely(entry->measures))

@@ -155,7 +155,7 @@ PyMODINIT_FUNC PyInit__timer(void)
         files_start();
     }
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &TimerType) < 0)
+    if (module && (PyModule_AddType(module, &TimerType) || PyModule_AddType(module, &TallyType)))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

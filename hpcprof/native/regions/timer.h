@@ -19,7 +19,7 @@ typedef struct {
     PyObject *exc;
     uint64_t place;     /* the generation and the parent that `path` was found for */
     uint32_t path, n_open;
-    char measuremem, wait, hooked, shared;
+    char measuremem, wait, hooked, shared, suspends_waits;
     long long task_no, counts, memory_counts, memory_bytes, peak_bytes;
     uint64_t last_start;
     struct span duration, dt;
@@ -84,6 +84,9 @@ int memory_start(void);
 int64_t memory_rss_bytes(void);
 void memory_begin(struct memory_watch *watch);
 int64_t memory_end(struct memory_watch *watch);
+
+/* steps.c */
+extern PyTypeObject TallyType;
 
 /* type.c */
 extern PyTypeObject TimerType;

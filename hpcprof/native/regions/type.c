@@ -269,6 +269,7 @@ static PyMemberDef timer_members[] = {
     {"_memory_bytes", T_LONGLONG, offsetof(Timer, memory_bytes), 0, NULL},
     {"_measuremem", T_BOOL, offsetof(Timer, measuremem), 0, NULL},
     {"_wait", T_BOOL, offsetof(Timer, wait), 0, NULL},
+    {"_suspends_waits", T_BOOL, offsetof(Timer, suspends_waits), 0, NULL},
     {"_hooked", T_BOOL, offsetof(Timer, hooked), 0, "Whether each exit calls _exited()."},
     {"_shared", T_BOOL, offsetof(Timer, shared), 0, "Whether `exc` is kept without its traceback."},
     {"_last_start", T_ULONGLONG, offsetof(Timer, last_start), READONLY, NULL},

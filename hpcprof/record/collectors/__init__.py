@@ -18,6 +18,7 @@ class Listed(NamedTuple):
 COLLECTORS = (
     Listed("mpi.MpiCalls", "mpi"),
     Listed("regions.RegionCollector", "regions"),
+    Listed("steps.StepCollector", "pytorch"),
     Listed("phases.PhaseCollector"),
     Listed("scalars.ScalarCollector"),
     Listed("tasks.TaskCollector"),

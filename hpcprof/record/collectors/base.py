@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hpcprof.store.schema import NAN
+from hpcprof.store.schema import NAN, Epoch
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import FOLDED
 from hpcprof.wire.ledger import Ledger
 from hpcprof.wire.records import InCollective
+from hpcprof.wire.region_ledger import PhaseTotals
 from hpcprof.wire.sightings import Doing, Sighting, Span
 
 Handlers = Mapping[type, Callable[[Any], None]]
@@ -25,6 +26,14 @@ class Rank:
         self.is_launcher = False  # the ranks are processes that it has started; see own_ranks.py
         self.start = start  # on time.monotonic(), which the program shares
         self.warn = warn  # one line on stderr, once per job where that can be arranged
+
+
+class Inferred(NamedTuple):
+    """A phase that the hooks in PyTorch found."""
+
+    totals: PhaseTotals  # with the epoch that is still open
+    open_epoch: Epoch | None
+    is_open_rated: bool
 
 
 class Tick:
@@ -52,6 +61,8 @@ class Tick:
         self.native_sightings: list[Sighting] = []
         self.doings: list[Doing] = []
         self.region_paths: dict[int, Callable[[int], str]] = {}  # by pid: a path by its number
+        self.loader_sec = NAN  # the driving thread was in a PyTorch DataLoader
+        self.inferred: dict[str, Inferred] = {}  # by phase
         self.file_sec, self.file_bytes = NAN, -1
         self.gpu_busy_sec = NAN
         self.gpu_memory_bytes = -1

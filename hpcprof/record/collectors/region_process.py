@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hpcprof.record.collectors.base import Tick
 from hpcprof.store.schema import Region
-from hpcprof.text import escape_name
+from hpcprof.text import LOADER_REGION, escape_name
 from hpcprof.wire.ledger import Ledger
 from hpcprof.wire.region_ledger import FOLDED_PATH, TOP, PathTotals, RegionLedger, bin_of
 
@@ -44,12 +44,16 @@ class RegionSource:
 
         changed = []
         below = [0] * len(totals)  # time blocked in the children
+        loading = [0] * len(totals)  # time in a loader, which is work even under `wait=True`
         for path in reversed(range(FOLDED_PATH, len(totals))):
             done, going = totals[path], opened.get(path, _NONE_OPEN)
             # A wait inside a wait is part of it. Tasks that wait side by side can outlast a parent.
-            blocked = max(done.blocked + going.blocked, below[path])
+            blocked = max(done.blocked + going.blocked - loading[path], below[path])
             blocked = min(blocked, done.time + going.time - done.mpi - going.mpi)
             below[self.parents[path]] += blocked
+            if self.names[path] == LOADER_REGION:
+                loading[path] = done.time + going.time - done.mpi - going.mpi - blocked
+            loading[self.parents[path]] += loading[path]
             state = done, going, blocked
             if self._seen.get(path) != state and (path != FOLDED_PATH or done.counts):
                 self._seen[path] = state

@@ -10,7 +10,6 @@ from hpcprof.record import collectors
 # By setting, whether it is on by default. "resources" is the recorder's own look at the processes.
 COLLECTORS = {"resources": True} | {c.setting: c.is_on for c in collectors.COLLECTORS if c.setting}
 COLLECTORS["timer_signal"] = False  # how "native" takes its samples, where the kernel will not
-COLLECTORS["pytorch"] = True  # the hooks in measure/frameworks/
 MIN_INTERVAL_SEC, MAX_INTERVAL_SEC = 0.05, 3600
 MAX_LABELS, MAX_LABEL_LENGTH = 64, 256
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}

@@ -138,6 +138,7 @@ class StatusRows:
             shared_bytes=memory.shared_bytes + max(memory.written_bytes, 0),
             touched_bytes=self._touched_bytes,
             mapped_bytes=self._mapped_bytes,
+            loader_sec=tick.loader_sec,
         )
         self._series.add(point)
         self._series.write()

@@ -4,7 +4,18 @@ from hpcprof.analysis.following import last_epoch_rate
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.charts import curves
 from hpcprof.views.figures import count, number, seconds
-from hpcprof.views.model import BRIEF, FULL, GLANCE, PAGE, Column, Detail, Section, Table
+from hpcprof.views.model import (
+    BRIEF,
+    FULL,
+    GLANCE,
+    PAGE,
+    Block,
+    Column,
+    Detail,
+    Section,
+    Table,
+    note,
+)
 from hpcprof.views.sections import EVERYWHERE, section
 
 
@@ -25,4 +36,7 @@ def rates(run: RunAnalysis, detail: Detail) -> Section | None:
             frame = frame.assign(last=longest["phase"].map(lambda name: last_epoch_rate(run, name)))
             columns.append(Column("last epoch", "last", number))
     table = Table("rates", frame, columns, "phase", most, "time_sec")
-    return Section(title, [table, *(curves.of_epochs(run) if detail is PAGE else [])], about)
+    blocks: list[Block] = [table]
+    if detail > GLANCE and len(inferred := frame["phase"][frame["is_inferred"]]):
+        blocks.append(note(f"{' and '.join(inferred)}: inferred from PyTorch's batches and steps"))
+    return Section(title, [*blocks, *(curves.of_epochs(run) if detail is PAGE else [])], about)

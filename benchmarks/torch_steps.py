@@ -1,0 +1,73 @@
+"""What the hooks in PyTorch add to a step of a tiny model, and to `import torch`.
+
+One process takes the hooks out and puts them back between laps, so that both see the same machine.
+"""
+
+import importlib
+import sys
+import time
+from typing import Any
+
+from benchmarks.harness import interleave, show
+
+STEPS, ROUNDS = 200, 60
+
+
+def hooks_of(torch: Any) -> list[tuple[Any, str]]:
+    loaders = torch.utils.data.dataloader
+    iterator = loaders._BaseDataLoaderIter
+    return [
+        *((iterator, name) for name in ("__next__", "_next_index", "_reset")),
+        (loaders.DataLoader, "__iter__"),
+        (torch.autograd, "backward"),
+        (torch.Tensor, "backward"),
+        *(
+            (sys.modules["torch.optim.optimizer"], f"_global_optimizer_{when}_hooks")
+            for when in ("pre", "post")
+        ),
+    ]
+
+
+def inside() -> None:
+    from hpcprof.measure import frameworks
+
+    waiting = frameworks._waiting.pop("torch")
+    torch = importlib.import_module("torch")
+    places = hooks_of(torch)
+    bare = [getattr(owner, name) for owner, name in places]
+    bare = [value.copy() if isinstance(value, dict) else value for value in bare]
+    start = time.perf_counter()
+    for callback in waiting:
+        callback(torch)
+    show(
+        "setting the hooks at `import torch`", 1e3 * (time.perf_counter() - start), "ms", at_most=20
+    )
+    hooked = [getattr(owner, name) for owner, name in places]
+
+    weight = torch.ones(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 0.0)
+    loader = torch.utils.data.DataLoader(range(STEPS), collate_fn=len)
+
+    def lap(functions: list[Any]) -> float:
+        for (owner, name), function in zip(places, functions, strict=True):
+            setattr(owner, name, function)
+        start = time.perf_counter()
+        for _ in loader:
+            weight.sum().backward()
+            optimizer.step()
+        return 1e6 * (time.perf_counter() - start) / STEPS
+
+    times = interleave({"bare": lambda: lap(bare), "hooked": lambda: lap(hooked)}, ROUNDS)
+    show("a step: one batch, one backward pass, one optimizer step", times["bare"], "us")
+    added = [with_hooks - without for without, with_hooks in zip(*times.values(), strict=True)]
+    show("added to it by the hooks", added, "us", at_most=10)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        inside()
+    else:
+        from tests.support.jobs import ROOT, run_job
+
+        command = ["hpcprof", "run", "-o", "run", "-m", "benchmarks.torch_steps", "inside"]
+        print(run_job(command, env={"PYTHONPATH": ROOT}, check=True).stdout, end="")

@@ -1,0 +1,84 @@
+"""What there is to know about a DataLoader's iterator: its settings, and its batches' sizes."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from hpcprof.measure.frameworks.batch_sizes import SizeFinder, ready_made_size
+from hpcprof.text import is_library_file
+from hpcprof.wire.records import SeenLoader
+
+_ITERABLE = 1  # of PyTorch's _DatasetKind
+_OWN = __file__.rsplit("/", 3)[0]
+
+WHY_UNSIZED = {
+    True: "no part of a batch is as long as the loader's batch_size",
+    False: "the loader has batch_size=None, and its batches have no label for each sample",
+}
+
+
+def describe(iterator: Any) -> SeenLoader:
+    dataset = iterator._dataset
+    for _ in range(8):  # out of PyTorch's Subset, and accelerate's shards
+        is_wrapper = type(dataset).__module__.startswith(("torch.", "accelerate."))
+        if not is_wrapper or "dataset" not in getattr(dataset, "__dict__", ()):
+            break
+        dataset = dataset.dataset
+    kind = type(dataset)
+    method = "__iter__" if iterator._dataset_kind == _ITERABLE else "__getitem__"
+    code = getattr(getattr(kind, method, None), "__code__", None)
+    batch_size = getattr(iterator._index_sampler, "batch_size", None)
+    return SeenLoader(
+        0,
+        0,
+        kind.__name__,
+        _place(code.co_filename, code.co_firstlineno) if code else "",
+        _users_line(),
+        int(iterator._num_workers),
+        bool(getattr(iterator, "_persistent_workers", False)),
+        batch_size if isinstance(batch_size, int) else -1,
+    )
+
+
+def sizer(iterator: Any) -> Callable[[Any], int | None] | None:
+    """A function from a batch to its size. None where the sampler's indices give it."""
+    if iterator._dataset_kind != _ITERABLE:
+        return None
+    if not iterator._auto_collation:
+        return ready_made_size
+    batch_size: int = iterator._index_sampler.batch_size
+    if iterator._drop_last or batch_size == 1:
+        return lambda _: batch_size
+    if (fetcher := getattr(iterator, "_dataset_fetcher", None)) is not None:
+        fetcher.collate_fn = counting = _CountingCollate(fetcher.collate_fn)
+        return lambda _: counting.size
+    return SizeFinder(
+        batch_size, getattr(iterator._collate_fn, "__name__", "") == "default_collate"
+    )
+
+
+class _CountingCollate:
+    """With no workers, the samples can be counted before they are joined."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._collate = collate
+        self.size: int | None = None
+
+    def __call__(self, samples: Any) -> Any:
+        self.size = len(samples)
+        return self._collate(samples)
+
+
+def _users_line() -> str:
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if place := _place(frame.f_code.co_filename, frame.f_lineno):
+            return place
+        frame = frame.f_back
+    return ""
+
+
+def _place(file: str, line: int) -> str:
+    """Empty unless the file is the user's own."""
+    is_library = file.startswith(_OWN + "/") or is_library_file(file)
+    return "" if is_library else f"{file.rpartition('/')[2]}:{line}"
