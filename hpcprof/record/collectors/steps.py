@@ -155,7 +155,7 @@ class StepCollector(Collector):
             more, epoch = add(whole.totals, state.totals, -1), None
             if more.epochs:
                 figures = state.moment - self.rank.start, state.open.time_sec, more.samples
-                epoch = schema.Epoch(name, state.totals.epochs, *figures)
+                epoch = schema.Epoch(name, state.totals.epochs, *figures, *whole.totals[1:3])
             tick.inferred[name] = Inferred(whole.totals, epoch, more.rated == more.epochs)
 
     def _put_slowest(self, name: str, steps: list[OneStep]) -> None:
