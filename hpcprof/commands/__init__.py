@@ -17,7 +17,7 @@ COMMANDS = {
     "watch": "follow a running job",
     "aggregate": "tabulate train and inference rates, and scaling, over many runs",
     "compare": "show what changed between two runs",
-    "export": "write a run's tables as CSV, and its stacks for speedscope",
+    "export": "write a run's tables as CSV, and files for speedscope and Perfetto",
     "recover": "turn what a killed job left into a closed profile",
     "inspect": "tell what a saved model costs to load, hold and ship",
 }
@@ -65,7 +65,8 @@ def _dispatch(argv: Sequence[str]) -> int:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    status: int = command.main(parser.parse_args(argv[1:]))
+    words = getattr(command, "prepare", list)(argv[1:])
+    status: int = command.main(parser.parse_args(words))
     return status
 
 

@@ -1,4 +1,4 @@
-"""`hpcprof export`: a run's tables as CSV, and its trees for speedscope."""
+"""`hpcprof export`: a run's tables as CSV, its trees for speedscope, its timeline for Perfetto."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 from hpcprof.errors import HpcprofError
 from hpcprof.run import load
 from hpcprof.text import printable
-from hpcprof.views.export import csv_tables, speedscope
+from hpcprof.views.export import csv_tables, speedscope, timeline
 
 EXAMPLE = "hpcprof export runs/demo -o demo-tables"
 
@@ -41,6 +41,9 @@ def main(args: argparse.Namespace) -> int:
             written.append(path)
         else:
             path.unlink(missing_ok=True)  # an earlier export's would pass for this run's
+    written.append(output / "timeline.pftrace")
+    for note in timeline.write(run, written[-1]):
+        print(f"hpcprof: note: {printable(note)}", file=sys.stderr)
     if run.state != "complete" or run.partial:
         words = {"running": "is running", "failed": "failed", "killed": "was killed"}
         state = words.get(run.state, "lacks some ranks")

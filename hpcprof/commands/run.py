@@ -2,7 +2,9 @@
 
 import argparse
 import os
+import re
 import sys
+from collections.abc import Sequence
 
 from hpcprof.errors import HpcprofError, LaunchError
 from hpcprof.record.job import config as configs
@@ -15,6 +17,22 @@ EXAMPLE = """\
 srun hpcprof run train.py configs/train.yaml
 mpirun -n 64 hpcprof run -o runs/melt --label model=melt lmp -in in.melt
 hpcprof run torchrun --nproc-per-node 4 train.py"""
+
+
+class _PlainTrace(str):
+    """Stands for `--trace` with no span, which must not take the program's name for its value."""
+
+
+def prepare(argv: Sequence[str]) -> list[str]:
+    return [_PlainTrace("--trace=:") if word == "--trace" else word for word in argv]
+
+
+def _span(text: str) -> str:
+    try:
+        configs.span_of(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"must be {error}, not {text[:40]!r}") from None
+    return text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interval", metavar="S", help="seconds a tick; default: 1%% of the elapsed, 1 to 60")
     add("--gather", metavar="auto|journal", help="journal: never use the program's MPI")
     add("--cprofile", action="store_true", help="also run cProfile, which slows Python code")
+    add(
+        "--trace",
+        metavar="FROM:TO",
+        type=_span,
+        help="record every region, MPI call and file call, up to 64 MiB a rank, for `export`. "
+        "Plain --trace takes the whole run, and --trace=60:65 those seconds",
+    )
     add("--quiet", action="store_true", help="drop the two closing lines")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run the Python module named next")
     for flag in ("--local_rank", "--local-rank"):  # a launcher's, and meant for the program
@@ -43,6 +68,9 @@ def main(args: argparse.Namespace) -> int:
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if args.module is not None:
         words = ["-m", *args.module, *args.words]  # argparse parts them at a `--`
+    words = ["--trace" if isinstance(word, _PlainTrace) else word for word in words]
+    if args.trace == ":" and words and re.fullmatch(r"[\d.]*:[\d.]*", words[0]):
+        raise LaunchError(f"--trace: join the span to it, as in --trace={words[0]}")
     if not words:
         raise LaunchError("name the program to run, as in `hpcprof run train.py`")
     launch_line.refuse_inner_launcher(sys.argv[2 : len(sys.argv) - len(words)], words)
@@ -64,7 +92,7 @@ def _config(args: argparse.Namespace) -> configs.Config:
 
         config = read_config(path, DEFAULTS)
     config = configs.apply_environment(config, os.environ)
-    for key in ("output", "interval", "gather"):
+    for key in ("output", "interval", "gather", "trace"):
         if (text := getattr(args, key)) is not None:
             config = configs.apply(config, f"--{key}", key, text)
     for pair in args.label:

@@ -10,7 +10,7 @@ from hpcprof.store import hdf5, profile_writer
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.snapshot import Snapshot, read_run
 
-_SUMMARIES = re.compile(r"summaries_\d+\.npz")
+_RANK_FILES = re.compile(r"summaries_\d+\.npz|trace_\d+\.hpt")
 
 
 def recover(path: Path, output: Path | None = None) -> Snapshot:
@@ -34,7 +34,7 @@ def recover(path: Path, output: Path | None = None) -> Snapshot:
             target.mkdir(parents=True, exist_ok=True)
         profile_writer.write_closed(snapshot.merged, target, lambda: snapshot.writer_cpu_sec)
         if not in_place:
-            _copy_summaries(snapshot.directory, target)
+            _copy_rank_files(snapshot.directory, target)
     except hdf5.ERRORS as error:
         raise HpcprofError(
             f"{target}: cannot write the profile ({hdf5.cause(error)}); "
@@ -51,7 +51,7 @@ def _refuse_another_run(snapshot: Snapshot, target: Path) -> None:
         starts = _starts(read_run(target))
         occupied = not starts or not starts <= _starts(snapshot)
     else:
-        occupied = any(_summaries(target))
+        occupied = any(_rank_files(target))
     if occupied:
         raise HpcprofError(f"{target}: it holds another run; pass -o with a new directory")
 
@@ -61,15 +61,15 @@ def _starts(snapshot: Snapshot) -> set[tuple[int, float]]:
     return set(zip(status["rank"].tolist(), status["start_unix_sec"].tolist(), strict=True))
 
 
-def _summaries(directory: Path) -> list[Path]:
-    found = directory.glob("summaries_*.npz")
-    return [path for path in found if _SUMMARIES.fullmatch(path.name) and path.is_file()]
+def _rank_files(directory: Path) -> list[Path]:
+    found = directory.glob("*_*.*")
+    return [path for path in found if _RANK_FILES.fullmatch(path.name) and path.is_file()]
 
 
-def _copy_summaries(source: Path, target: Path) -> None:
+def _copy_rank_files(source: Path, target: Path) -> None:
     draft = target / f".summaries-{os.urandom(6).hex()}"
     try:
-        for path in _summaries(source):
+        for path in _rank_files(source):
             shutil.copyfile(path, draft)
             draft.replace(target / path.name)
     finally:

@@ -24,6 +24,10 @@ _WRITER_LEFT = "writer-left"
 _ENDED = "ended"
 
 
+def trace_name(rank: int) -> str:
+    return f"trace_{rank}.hpt"
+
+
 def new_launch_id() -> str:
     """For a launch that no launcher names."""
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"

@@ -628,3 +628,27 @@ class Checkpoints(NamedTuple):
 
     counts: int
     time_sec: float
+
+
+@table("trace_status", 55)
+class TraceStatus(NamedTuple):
+    """A rank's one row about its trace, under `--trace`. The calls are in a file of their own."""
+
+    from_sec: float
+    to_sec: float  # infinite if the span has no end
+    full_sec: float  # when it reached its cap; NaN if it has not
+    pages: int  # of 4 KiB, in the file
+    is_unmatchable: int  # its messages could not be numbered
+    # Two instants, each in the trace's units and in nanoseconds since the rank's start.
+    first_units: int
+    first_ns: int
+    last_units: int
+    last_ns: int
+
+
+@table("trace_files", 56)
+class TraceFile(NamedTuple):
+    """The file, pattern or group that a number in a rank's trace stands for."""
+
+    number: int
+    path: str

@@ -11,6 +11,7 @@ MAGIC = b"HPCLEDG1"
 VERSION = 1
 REGIONS, MPI, CHANNEL, STACKS, FILES = 1, 2, 3, 4, 8
 STEPS = 58
+TRACE = 15
 HEADER = struct.Struct("=8sQQQ32x")  # magic, version, kind, whether times are in cycles
 
 

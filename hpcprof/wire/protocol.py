@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 ADDRESS_VARIABLE = "HPCPROF_RECORDER"
 SETTINGS_VARIABLE = "HPCPROF_RECORDER_SETTINGS"  # `Settings`, as a JSON object
 FILES_VARIABLE = "HPCPROF_FILES"  # leads to the rank's file ledger
+TRACE_VARIABLE = "HPCPROF_TRACE_LEDGER"  # and this to its trace ledger, under --trace
 BOOT_VARIABLE = "HPCPROF_BOOT"  # set for the one Python that `hpcprof run` starts itself
 SAMPLER_VARIABLE = "HPCPROF_SAMPLER"  # where the timer signal's handler sends its samples
 # The pid of the Python that is sampled, or 0 for any that a script starts (see launcher/).

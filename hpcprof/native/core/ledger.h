@@ -9,6 +9,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #define LEDGER_MAGIC 0x314744454c435048u /* "HPCLEDG1" */
@@ -49,6 +50,39 @@ static inline void *ledger_create(enum ledger_kind kind, size_t bytes, int cycle
     }
     *header = (struct ledger_header){LEDGER_MAGIC, LEDGER_VERSION, kind, (uint64_t)cycles, {0}};
     return header;
+}
+
+/* Map a ledger that the recorder has made, and that has its token after the header. `setting` is
+ * "INODE:TOKEN:PATH". It may have leaked to another node or into a container, where the path means
+ * something else, so the file is identified before it is opened. `bytes` is its size, or 0 to be
+ * told that. The calls are raw, as the file probe must not count them. */
+static inline void *ledger_find(const char *setting, size_t *bytes)
+{
+    uint64_t numbers[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        while (*setting >= '0' && *setting <= '9')
+            numbers[i] = numbers[i] * 10 + (uint64_t)(*setting++ - '0');
+        if (*setting++ != ':')
+            return NULL;
+    }
+    struct stat file;
+    if (syscall(SYS_newfstatat, AT_FDCWD, setting, &file, 0) || !S_ISREG(file.st_mode) ||
+        file.st_ino != numbers[0] || file.st_size < 4096 ||
+        (*bytes && (size_t)file.st_size != *bytes))
+        return NULL;
+    long fd = syscall(SYS_openat, AT_FDCWD, setting, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    size_t size = (size_t)file.st_size;
+    struct ledger_header *found =
+        (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0L);
+    syscall(SYS_close, fd);
+    if (found == MAP_FAILED)
+        return NULL;
+    if (*(uint64_t *)(found + 1) == numbers[1] && found->version == LEDGER_VERSION)
+        return *bytes = size, found;
+    syscall(SYS_munmap, found, size);
+    return NULL;
 }
 
 /* A connection to the recorder at an abstract socket's address, or -1. Never blocks. */

@@ -39,6 +39,8 @@ INLINE void begin(struct timing *timing, enum operation operation, unsigned file
 INLINE uint64_t end(const struct timing *timing)
 {
     int64_t time = (int64_t)(clock_now(use_cycles) - timing->start);
+    if (unlikely(is_tracing))
+        self.started_at = timing->start, self.ended_at = timing->start + (uint64_t)time;
     if (likely(!timing->is_inner))
         timing->slot->since = 0;
     time -= (int64_t)(self.time - timing->time_before);
@@ -71,7 +73,10 @@ INLINE int add_time(unsigned file, enum operation operation, uint64_t time)
 {
     unsigned timed_as = operation == OP_OPEN ? OP_META : operation;
     ADD(ledger->totals[file].time[timed_as - OP_SYNC][self.is_main], time);
-    return note_call(file, operation, time);
+    int is_new = note_call(file, operation, time);
+    if (unlikely(is_tracing) && is_new)
+        trace_file_call(file, operation, time, 0);
+    return is_new;
 }
 
 /* One instruction, so that a signal handler cannot come between the load and the store. */
@@ -103,6 +108,8 @@ INLINE void count_bytes(unsigned file, enum operation operation, uint64_t time, 
         unsigned bin = bytes ? (unsigned)(63 - __builtin_clzll(bytes | 8)) / 3 : 0;
         add(&transfers->sizes[bin < SIZE_BINS ? bin : SIZE_BINS - 1], 1, is_owner);
         add(&transfers->bytes, bytes, is_owner);
+        if (unlikely(is_tracing))
+            trace_file_call(file, operation, time, bytes);
     }
 }
 

@@ -9,6 +9,7 @@
  *   paths.c        making a path absolute
  *   names.c        the row that a path counts in: its own, a pattern's or a group's
  *   guests.c       what the MPI probe and the timer of regions add
+ *   trace.c        recording each call, under --trace
  *
  * Any of this may run in a signal handler, inside malloc, or in the child of a fork. So nothing
  * here allocates or locks, and the probe's own system calls are raw: no cancellation points.
@@ -43,6 +44,7 @@ struct self {
     uint64_t who;
     uint64_t time;       /* in finished calls, so that a call can leave out those inside it */
     uint64_t region_key; /* as the timer knows the region of its latest call */
+    uint64_t started_at, ended_at; /* of its latest call, under --trace */
     uint32_t last_count; /* the file and operation that were counted last */
     uint16_t region;
     uint8_t is_main, called_vfork;
@@ -137,5 +139,11 @@ void note_exec(const char *program);
 
 extern uint64_t (*region_now)(void);
 void add_to_region(unsigned file, uint64_t time);
+
+/* ---- trace.c ---- */
+
+extern int is_tracing;
+void start_trace(void);
+void trace_file_call(unsigned file, enum operation operation, uint64_t time, uint64_t bytes);
 
 #pragma GCC visibility pop

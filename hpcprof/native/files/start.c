@@ -1,8 +1,6 @@
 /* Starting the probe in a program, and in each of its threads and forks. */
 #include "probe.h"
 
-#include <sys/stat.h>
-
 __thread struct self self __attribute__((tls_model("initial-exec")));
 struct file_ledger *ledger;
 function *nexts[N_CALLS];
@@ -75,35 +73,6 @@ function *find_next(enum call call)
     return nexts[call];
 }
 
-/* The variable may have leaked to another node or into a container, where its path means something
- * else. So the file is identified before it is opened. */
-static struct file_ledger *map_ledger(const char *setting)
-{
-    uint64_t numbers[2] = {0};
-    for (int i = 0; i < 2; i++) {
-        while (*setting >= '0' && *setting <= '9')
-            numbers[i] = numbers[i] * 10 + (uint64_t)(*setting++ - '0');
-        if (*setting++ != ':')
-            return NULL;
-    }
-    struct stat file;
-    if (syscall(SYS_newfstatat, AT_FDCWD, setting, &file, 0) || !S_ISREG(file.st_mode) ||
-        file.st_ino != numbers[0] || file.st_size != sizeof *ledger)
-        return NULL;
-    long fd = syscall(SYS_openat, AT_FDCWD, setting, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return NULL;
-    struct file_ledger *found = (void *)syscall(SYS_mmap, NULL, sizeof *ledger,
-                                                PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0L);
-    syscall(SYS_close, fd);
-    if (found == MAP_FAILED)
-        return NULL;
-    if (found->token == numbers[1] && found->header.version == LEDGER_VERSION)
-        return found;
-    syscall(SYS_munmap, found, sizeof *ledger);
-    return NULL;
-}
-
 static void in_forked_child(void)
 {
     pid = (uint64_t)syscall(SYS_getpid);
@@ -119,7 +88,8 @@ __attribute__((constructor)) static void start(void)
     if (!own.base)
         find_nexts();
     const char *setting = getenv(LEDGER_VARIABLE);
-    struct file_ledger *found = setting ? map_ledger(setting) : NULL;
+    size_t bytes = sizeof *ledger;
+    struct file_ledger *found = setting ? ledger_find(setting, &bytes) : NULL;
     /* Without stdio, fclose would go unseen, and the next user of its descriptor be misnamed. */
     if (found && !(libc.base && watch_stdio(&libc))) {
         ADD(found->n_refused, 1);
@@ -129,6 +99,7 @@ __attribute__((constructor)) static void start(void)
         self.who = pid << 32 | pid;
         use_cycles = (int)found->header.cycles;
         pthread_atfork(NULL, NULL, in_forked_child);
+        start_trace();
         PUBLISH(ledger, found);
         count_start(n_libraries);
     }

@@ -1,5 +1,6 @@
 /* The wrappers. Each only gathers its arguments and its caller, and passes them to its kind. */
 #include "count.h"
+#include "trace.h"
 
 #define LIST_0(x)
 #define LIST_1(x) x(0)
@@ -43,6 +44,8 @@ struct route routes[N_CALLS][N_FORMS];
     static int probe_##name##_##form(LIST_##arity(PARAMETER))                                      \
     {                                                                                              \
         const word args[arity <= 6 ? 6 : 13] = {LIST_##arity(ARGUMENT)};                           \
+        if (unlikely(is_tracing))                                                                  \
+            return trace_call(on_##kind, &routes[CALL_##name][form], args, CALLER);                \
         if (!IS_INLINED(kind))                                                                     \
             return on_##kind(&routes[CALL_##name][form], args, CALLER);                            \
         const struct route known = route_of(CALL_##name, form, volume, roles);                     \

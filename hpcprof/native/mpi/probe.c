@@ -1,5 +1,5 @@
 /* The probe's life: it sleeps until MPI starts, or until it is attached to an MPI that has. */
-#include "probe.h"
+#include "trace.h"
 
 #define NOTICE_BYTES offsetof(struct mpi_ledger, threads)
 
@@ -78,6 +78,7 @@ static void watch_mpi(void)
     if (!is_routed && ledger) {
         start_peers();
         start_polls();
+        start_trace();
         route_calls(NULL);
         is_routed = 1;
     } else if (!is_routed && finalize_callback) {

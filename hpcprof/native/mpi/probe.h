@@ -10,6 +10,7 @@
  *   spans.c    where the thread was at the instants that all ranks share
  *   peers.c    world ranks, and what is known of requests
  *   threads.c  each thread's records, made at first use
+ *   trace.c    recording each call and message, under --trace
  */
 #pragma once
 

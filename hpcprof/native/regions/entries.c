@@ -22,6 +22,7 @@ struct entry {
     char reenters, repeats; /* an enclosing entry already counts the time: its Timer's, its path's */
     struct memory_watch memory;
     struct entry *made_before;
+    uint64_t ticket; /* under --trace */
 };
 
 static struct entry *buckets[1 << BUCKET_BITS], *last_made;
@@ -172,6 +173,8 @@ int entry_open(Timer *timer)
     entry->suspended = unlikely(timer->suspends_waits) ? thread->n_waits : 0;
     for (uint32_t i = 0; i < entry->suspended; i++)
         thread_unblock(thread, entry->start);
+    if (unlikely(is_tracing))
+        entry->ticket = trace_enter(entry->path, entry->is_wait, entry->start);
     return 0;
 }
 
@@ -242,6 +245,8 @@ int entry_close(Timer *timer, uint64_t earlier, int counted, uint64_t *elapsed)
         thread_unblock(entry->thread, now);
     if (unlikely(entry->measures))
         count_memory(entry, totals, counted);
+    if (unlikely(is_tracing))
+        trace_leave(entry->ticket, entry->path, entry->is_wait, entry->start, now);
 
     *elapsed = since(entry->start, now);
     timer->duration.units += entry->reenters ? 0 : *elapsed;

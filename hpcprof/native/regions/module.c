@@ -153,6 +153,7 @@ PyMODINIT_FUNC PyInit__timer(void)
         if (timer_type_ready() < 0)
             return NULL;
         files_start();
+        trace_start();
     }
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &TimerType) || PyModule_AddType(module, &TallyType)))

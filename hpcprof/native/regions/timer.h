@@ -88,6 +88,12 @@ int64_t memory_end(struct memory_watch *watch);
 /* steps.c */
 extern PyTypeObject TallyType;
 
+/* trace.c */
+extern int is_tracing;
+void trace_start(void);
+uint64_t trace_enter(uint32_t path, int is_wait, uint64_t now); /* gives the ticket */
+void trace_leave(uint64_t ticket, uint32_t path, int is_wait, uint64_t start, uint64_t now);
+
 /* type.c */
 extern PyTypeObject TimerType;
 int timer_type_ready(void);

@@ -34,3 +34,5 @@ COLLECTORS = (
     Listed("memory_rule.MemoryRuleCollector", once_per_slurm_job=True),
     Listed("time_limit.TimeLimitCollector", once_per_slurm_job=True),
 )
+# These join only under --trace, when its ledger arrives.
+OF_TRACE = ("trace.TraceCollector", "trace.TracedFiles")

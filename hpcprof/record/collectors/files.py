@@ -127,7 +127,7 @@ class FileCollector(Collector):
                 mpi_io_ns += time_ns * (slot.operation == wire.MPI)
         self._files[number] = file = File._make(
             (
-                *(_GROUPS.get(number) or _text(name.path), name.form),
+                *(file_name(number, name), name.form),
                 *(self._wider_row(ledger, number, trees), home.mount.file_system),
                 *(_text(home.mount.point), home.size_bytes, totals.files, totals.opens),
                 *(totals.failed_opens, sum(totals.read_sizes), sum(totals.write_sizes)),
@@ -191,8 +191,12 @@ class FileCollector(Collector):
         number = call.slot.file % wire.MAX_NAMES
         name = self._name(ledger, number)
         if name.form == wire.FILE or not call.path:
-            return _GROUPS.get(number) or _text(name.path)
+            return file_name(number, name)
         return _text(call.path)
+
+
+def file_name(number: int, name: wire.Name) -> str:
+    return _GROUPS.get(number) or _text(name.path)
 
 
 def _text(data: bytes) -> str:

@@ -25,6 +25,8 @@ class Config(NamedTuple):
     labels: Mapping[str, str] = {}
     collectors: Mapping[str, bool] = COLLECTORS
     thresholds: Mapping[str, float] = {}
+    trace: str | None = None  # "FROM:TO"
+    trace_mib: float = 64
 
     def with_setting(self, key: str, text: str) -> "Config":
         """A copy with `interval`, say, or `labels.model` set. ValueError says what it should be."""
@@ -69,6 +71,28 @@ def _gather(text: str) -> str:
     return text.lower()
 
 
+def span_of(text: str) -> tuple[float, float]:
+    """The seconds in "FROM:TO". Either may be left out."""
+    expected = "FROM:TO in seconds from the start, with FROM below TO, such as 60:65 or 60:"
+    first, colon, last = text.partition(":")
+    from_sec = _number(first or "0", 0, 1e9, expected)
+    to_sec = _number(last or "inf", 0, math.inf, expected)
+    if not colon or from_sec >= to_sec:
+        raise ValueError(expected)
+    return from_sec, to_sec
+
+
+def _trace(text: str) -> str | None:
+    if text.lower() in _TRUTH:
+        return ":" if _TRUTH[text.lower()] else None
+    span_of(text)
+    return text
+
+
+def _trace_mib(text: str) -> float:
+    return _number(text, 0.1, 16384, "a number of MiB from 0.1 to 16384")
+
+
 def _path(text: str) -> str:
     if not text or "\0" in text:
         raise ValueError("the path of a directory")
@@ -87,6 +111,8 @@ SETTINGS: dict[str, Callable[[str], Any]] = {
     "gather": _gather,
     "quiet": _switch,
     "abort_on_exception": _switch,
+    "trace": _trace,
+    "trace_mib": _trace_mib,
 }
 GROUPS: dict[str, Callable[[str], Any]] = {
     "labels": _label,

@@ -16,6 +16,7 @@ from hpcprof.record.notices import say
 from hpcprof.record.outcome import STOPPING, Closing, Outcome
 from hpcprof.record.recorder import loop as recording
 from hpcprof.store import facts
+from hpcprof.wire import protocol
 
 LAST_BATCH_SEC = 5.0
 
@@ -30,6 +31,11 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     files, before_exec = file_probe.prepare(recorder, program)
     address = recorder.inbox.address if recorder else ""
     env = programs.environment(given, program, address, settings, files)
+    env.pop(protocol.TRACE_VARIABLE, None)  # of a job that submitted this one
+    if recorder and job.config.trace:
+        from hpcprof.record.launch import tracing  # no other job pays for it
+
+        env[protocol.TRACE_VARIABLE] = tracing.prepare(recorder)
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask, before_exec)

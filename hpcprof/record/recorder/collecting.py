@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hpcprof.record.collectors import COLLECTORS
+from hpcprof.record.collectors import COLLECTORS, OF_TRACE
 from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.facts import Key
 from hpcprof.store.sheet import Sheet
@@ -14,6 +14,8 @@ from hpcprof.system import proc
 from hpcprof.wire import ledger
 from hpcprof.wire.channel import CAPACITY, Ring
 from hpcprof.wire.records import NewFact, OwnCpu
+
+_OWN_LEDGERS = (ledger.FILES, ledger.TRACE)  # the recorder makes them, and they serve every program
 
 
 class Collectors:
@@ -71,8 +73,7 @@ class Collectors:
                 mapped = proc.mapped_inodes(pid)
                 if not proc.stat(pid).is_exiting:  # then its memory is gone before it is dead
                     for entry in entries:
-                        # The file ledger is the recorder's own, and serves every program.
-                        if entry.inode not in mapped and entry.kind != ledger.FILES:
+                        if entry.inode not in mapped and entry.kind not in _OWN_LEDGERS:
                             entry.ended_by_exec = True
                             entry.finish()
 
@@ -110,6 +111,8 @@ class Collectors:
         self._addresses.pop(pid, None)  # it may have called exec since it sent this
         if entry.kind == ledger.CHANNEL:
             self._channels.append((entry, Ring(entry.memory)))
+        for where in OF_TRACE if entry.kind == ledger.TRACE else ():
+            self._create(where)
         for collector in self._collectors:
             if collector.ledger_kind == entry.kind:
                 collector.adopt(entry)

@@ -1,1 +1,1 @@
-"""A run as files for other tools: JSON, CSV and speedscope."""
+"""A run as files for other tools: JSON, CSV, speedscope and Perfetto."""
