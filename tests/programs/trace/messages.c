@@ -1,30 +1,30 @@
-/* Three ranks pass messages in every way that MPI has. Each message holds the number of its send
- * among its sender's, and each receiver writes "got RECEIVER SENDER NUMBER" to a file, in the
- * order in which its receives end. So the true pairs are known without the profiler.
+/* Three ranks pass messages in every way that MPI has. Each message holds a number of its own. That
+ * number is also the size of a broadcast to nobody, just before the send and just after the
+ * receive. So a trace shows the true pairs, whatever arrows are drawn.
  *
  * usage: messages [SECONDS]   repeats all of it for that long; at least once */
 #include <mpi.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-typedef struct { int sender, number; } note;
+typedef struct { int number, unused; } note;
 
 static int rank, next, before, n_sent;
 static MPI_Comm world;
-static FILE *out;
+
+static void show(const note *it)
+{
+    static char untouched[1 << 24];
+    MPI_Bcast(untouched, it->number, MPI_BYTE, 0, MPI_COMM_SELF);
+}
 
 static note *fresh(void)
 {
     static note notes[64];
     note *it = &notes[n_sent % 64];
-    *it = (note){rank, n_sent++};
+    it->number = 1 + rank + 3 * n_sent++;
+    show(it);
     return it;
-}
-
-static void got(const note *it)
-{
-    fprintf(out, "got %d %d %d\n", rank, it->sender, it->number);
 }
 
 static void send(int to, int tag, MPI_Comm comm)
@@ -36,7 +36,7 @@ static void receive(int from, int tag, MPI_Comm comm)
 {
     note in;
     MPI_Recv(&in, 2, MPI_INT, from, tag, comm, MPI_STATUS_IGNORE);
-    got(&in);
+    show(&in);
 }
 
 /* Tags, and communicators with the same members, are received in another order than sent. */
@@ -60,7 +60,7 @@ static void waited_backwards(void)
         MPI_Wait(&sent, MPI_STATUS_IGNORE);
     }
     for (int i = 2; i >= 0; i--)
-        MPI_Wait(&requests[i], MPI_STATUS_IGNORE), got(&in[i]);
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE), show(&in[i]);
 }
 
 /* The last rank of `comm` takes two messages from each of the others, and ends them in one way. */
@@ -92,7 +92,7 @@ static void from_anyone(MPI_Comm comm, int way)
             usleep(flag ? 0 : 500);
         }
         for (int i = 0; i < n_done; i++)
-            got(&in[indices[i]]);
+            show(&in[indices[i]]);
     }
     MPI_Barrier(world);
 }
@@ -108,13 +108,13 @@ static void other_ways(void)
     MPI_Barrier(world);
     MPI_Sendrecv(fresh(), 2, MPI_INT, next, 4, &in, 2, MPI_INT, before, 4, world,
                  MPI_STATUS_IGNORE);
-    got(&in);
+    show(&in);
     MPI_Send(&in, 2, MPI_INT, MPI_PROC_NULL, 4, world);
 
     send(next, 4, world);
     MPI_Mprobe(MPI_ANY_SOURCE, 4, world, &message, MPI_STATUS_IGNORE);
     MPI_Mrecv(&in, 2, MPI_INT, &message, MPI_STATUS_IGNORE);
-    got(&in);
+    show(&in);
 
     MPI_Recv_init(&in, 2, MPI_INT, before, 4, world, &requests[0]);
     MPI_Send_init(&sent, 2, MPI_INT, next, 4, world, &requests[1]);
@@ -122,7 +122,7 @@ static void other_ways(void)
         sent = *fresh();
         MPI_Startall(2, requests);
         MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
-        got(&in);
+        show(&in);
     }
     MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
 }
@@ -133,9 +133,6 @@ int main(int argc, char **argv)
     MPI_Comm one, other, reversed, pair;
     MPI_Comm_rank(world = MPI_COMM_WORLD, &rank);
     next = (rank + 1) % 3, before = (rank + 2) % 3;
-    char name[32];
-    snprintf(name, sizeof name, "got-%d.txt", rank);
-    out = fopen(name, "w");
     MPI_Comm_dup(world, &one), MPI_Comm_dup(world, &other);
     MPI_Comm_split(world, 0, -rank, &reversed);
     MPI_Comm_split(world, rank == 1, rank, &pair);
@@ -149,9 +146,9 @@ int main(int argc, char **argv)
             from_anyone(world, way), from_anyone(reversed, way), from_anyone(pair, way);
         other_ways();
         goes_on = MPI_Wtime() < end;
-        MPI_Bcast(&goes_on, 1, MPI_INT, 0, world);
+        MPI_Allreduce(MPI_IN_PLACE, &goes_on, 1, MPI_INT, MPI_MIN, world);
+        usleep(2000);
     }
-    fclose(out);
     MPI_Finalize();
     return 0;
 }
