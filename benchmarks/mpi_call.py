@@ -23,15 +23,20 @@ CALLS = ("Allreduce", "Irecv,Send,Wait", "Iprobe")
 
 
 def measure(command, mpi):
-    job = run_job(command, mpi=mpi, env=SPINNING, check=True)
+    job = run_job(command, mpi=mpi, env=SPINNING | {"HPCPROF_TRACE_MIB": 512}, check=True)
     assert ("mpiP:" in job.stdout) == (command[0] == "env"), job
     return {name: float(ns) for name, ns in re.findall(r"measured (\S+) (\S+)", job.stdout)}
 
 
-def measure_profiled(program, mpi):
+def measure_profiled(program, mpi, *options):
     with tempfile.TemporaryDirectory() as out:
-        figures = measure(["hpcprof", "run", "-o", out, program], mpi)
-        sends = hpcprof.load(out).mpi_sites.query("call == 'MPI_Send'")
+        figures = measure(["hpcprof", "run", "-o", out, *options, program], mpi)
+        run = hpcprof.load(out)
+        sends = run.mpi_sites.query("call == 'MPI_Send'")
+        trace = run.records.frame("trace_status")
+    if options:
+        assert trace["full_sec"].isna().all(), "the trace stopped early"
+        assert trace["pages"].item() * 128 > run.mpi["counts"].sum(), "the trace lacks calls"
     assert list(sends["counts"]) == [1_000_000], "the probe did not count"
     assert "mpi_call.c:" in sends["site"].item(), "the probe did not find the call site"
     return figures
@@ -45,6 +50,7 @@ def main():
         cases = {
             "bare": lambda: measure([program], mpi),
             "ours": lambda: measure_profiled(program, mpi),
+            "traced": lambda: measure_profiled(program, mpi, "--trace"),
         }
         if MPIP:
             cases["mpiP"] = lambda: measure([*WITH_MPIP, program], mpi)
@@ -59,6 +65,7 @@ def main():
         ours = added("ours", call)
         show(f"{call}: the probe adds to a call", ours, "ns")
         show(f"{call}: of two calls of clock_gettime", ratios(ours, clocks), "x", at_most=0.75)
+        show(f"{call}: under --trace it adds", added("traced", call), "ns", at_most=100)
         if MPIP:
             show(f"{call}: mpiP -k 0 adds", added("mpiP", call), "ns")
             show(f"{call}: of what mpiP adds", ratios(ours, added("mpiP", call)), "x", at_most=0.33)

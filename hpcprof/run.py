@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from hpcprof.analysis.across_runs.job_ids import locate
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.store.snapshot import find_run, read_run
 
@@ -30,6 +31,7 @@ def load(
 ) -> Run:
     """Read a run directory, or with no path the newest under `hpcprof-runs/`. Nothing is written.
 
+    A Slurm job id, such as "4711", stands for that job's run, if no file has that name.
     `thresholds` override those that the run was configured with, which override the defaults.
     """
-    return Run(read_run(find_run(path)), thresholds)
+    return Run(read_run(find_run(locate(path))), thresholds)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcprof.analysis.across_runs.job_ids import is_job_id, runs_of_job
 from hpcprof.analysis.across_runs.result_tree import first_name
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.errors import HpcprofError
@@ -24,6 +25,8 @@ def started(path: Path | None) -> Path | None:
             return find_run(None)
         except HpcprofError:
             return None
+    if is_job_id(path):  # it may still be in the queue, or in one of several steps
+        return max(map(Path, runs_of_job(str(path))), key=os.path.getmtime, default=None)
     try:
         names = os.listdir(path)
     except FileNotFoundError:

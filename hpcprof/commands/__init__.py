@@ -15,11 +15,13 @@ COMMANDS = {
     "run": "profile a program; put it last before the program on the launch line",
     "report": "say what happened in a run, and what to change",
     "watch": "follow a running job",
+    "list": "give a line for each run below a directory",
     "aggregate": "tabulate train and inference rates, and scaling, over many runs",
     "compare": "show what changed between two runs",
     "export": "write a run's tables as CSV, and files for speedscope and Perfetto",
     "recover": "turn what a killed job left into a closed profile",
     "inspect": "tell what a saved model costs to load, hold and ship",
+    "doctor": "say what can be observed here, what cannot, and how to change that",
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcprof.analysis.across_runs.job_ids import locate
 from hpcprof.errors import HpcprofError
 from hpcprof.run import load
 from hpcprof.store.recover import recover
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    path = find_run(args.directory)
+    path = find_run(locate(args.directory))
     if not args.force and load(path).state == "running":
         raise HpcprofError(f"{path}: the run may still be alive; wait for its end, or pass --force")
     had_journals = (path / JOURNAL).exists()

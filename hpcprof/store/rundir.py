@@ -17,6 +17,7 @@ from pathlib import Path
 RUNS = "hpcprof-runs"
 PROFILE = "profile.h5"
 JOURNAL = "journal"
+LISTING = "listing.json"
 LAUNCH = "launch"
 LAUNCHER = "launcher"  # the run of the process that started the ranks, where that is no rank
 OWN_RANKS = "own-ranks"  # in `journal/`: ranks that the program started have taken over the run

@@ -57,6 +57,16 @@ def stderr_path(job_id: str) -> str | None:
     return None
 
 
+def working_directory(job_id: str) -> str | None:
+    """Where a job runs or ran."""
+    try:
+        lines = _lines("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%Z")
+        lines = lines or _lines("sacct", "-nPX", "-j", job_id, "-o", "WorkDir")
+    except subprocess.TimeoutExpired:
+        return None
+    return lines[0] if lines else None
+
+
 def limits_rss() -> bool | None:
     """Whether Slurm kills a job once the RSS of its processes adds up to its limit."""
     try:

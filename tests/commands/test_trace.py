@@ -29,7 +29,7 @@ def exported(out):
 
 
 def counted(run):
-    return dict(zip(run.mpi["call"], run.mpi["counts"], strict=True))
+    return run.mpi.groupby("call")["counts"].sum().to_dict()
 
 
 def checked_arrows(slices, arrows):
@@ -70,7 +70,7 @@ def test_every_call_is_there_and_every_send_leads_to_its_own_receive(passing, tm
         exported(tmp_path / "run"), SLICES, ARROWS, COUNTS.format("mpi"), COUNTERS
     )
     assert dict(counts) == counted(run)
-    assert len(arrows) == run.mpi_peers["messages"].sum() == 73
+    assert len(arrows) == run.mpi_peers["messages"].sum() == 79
     assert checked_arrows(slices, arrows) >= 70
     assert "note" not in capsys.readouterr().err
     for rank, points in run.resources.dropna(subset="rss_bytes").groupby("rank"):

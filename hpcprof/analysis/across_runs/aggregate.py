@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass, field, fields
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from hpcprof.analysis.across_runs.job_ids import with_jobs_found
 from hpcprof.analysis.across_runs.rank_summaries import RankSummary, read_summaries
 from hpcprof.analysis.across_runs.result_tree import RunFiles, find_runs, name_run
 from hpcprof.analysis.across_runs.run_identity import Identity, identify
@@ -73,7 +74,7 @@ def collect(
         raise HpcprofError(f"--skip-epochs {skip_epochs}: must be 0 or more")
     arguments = [os.fspath(d) for d in ([dirs] if isinstance(dirs, str | os.PathLike) else dirs)]
     result = Aggregation()
-    runs = find_runs(arguments, result.problems, result.notes)
+    runs = find_runs(with_jobs_found(arguments), result.problems, result.notes)
     if not runs and not result.problems:
         named = ", ".join(arguments[:3]) + (", ..." if len(arguments) > 3 else "")
         raise HpcprofError(

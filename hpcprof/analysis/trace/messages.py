@@ -85,10 +85,13 @@ def _at_calls(trace: RankTrace, posted: pd.DataFrame, end: str) -> pd.DataFrame:
     is_there = (calls >= 0) & (calls < len(kinds))
     is_there[is_there] = kinds[calls[is_there]] == MPI
     start_ns, end_ns = trace.spans(calls[is_there])
+    # A nanosecond apart, where one call has several.
+    nth = pd.Series(calls[is_there]).groupby(calls[is_there]).cumcount().to_numpy()
+    nth = np.minimum(nth, end_ns - 1 - start_ns)
     columns = {
         f"{end}_rank": trace.rank,
         f"{end}_call": calls[is_there],
-        f"{end}_ns": start_ns if end == "send" else end_ns - 1,
+        f"{end}_ns": start_ns + nth if end == "send" else end_ns - 1 - nth,
     }
     return posted.loc[is_there, [*_CHANNEL, "number"]].assign(**columns)
 

@@ -172,6 +172,7 @@ struct group {
     int local_size, rank, is_inter;
     int n_neighbors;           /* -1 until asked */
     uint64_t absent_neighbors; /* bits: past the edge of a Cartesian grid */
+    uint64_t trace_name;       /* under --trace, once a message has used it */
     int world_ranks[];         /* plus two, so that 0 is one not yet asked for */
 };
 

@@ -4,7 +4,6 @@
 
 #include "../core/trace.h"
 
-#define COMMUNICATOR_ID(group, comm) ((comm) == abi.world)
 #include "trace_messages.h"
 
 #define FEW_REQUESTS 32
@@ -12,10 +11,19 @@
 
 int is_tracing;
 
-/* What a call does to messages. */
-enum action { NONE, EXCHANGE, PREPARE, START, ALL_DONE, ANY_DONE, SOME_DONE, CANCEL, FREE };
+/* What a call does to messages and communicators. */
+enum action {
+    NONE, MAKE_CHILD, MAKE_ANEW, UNMAKE, EXCHANGE, PREPARE, START,
+    ALL_DONE, ANY_DONE, SOME_DONE, CANCEL, FREE /* these still matter after the span */
+};
 
 static const char *const takers[] = {
+    [MAKE_CHILD] = " Comm_create Comm_dup Comm_dup_with_info Comm_idup Comm_idup_with_info"
+                   " Comm_split Comm_split_type Intercomm_merge Cart_create Cart_sub Graph_create"
+                   " Dist_graph_create Dist_graph_create_adjacent ",
+    [MAKE_ANEW] = " Comm_create_group Comm_create_from_group Intercomm_create"
+                  " Intercomm_create_from_groups ",
+    [UNMAKE] = " Comm_free Comm_disconnect ",
     /* A matched probe takes its message, and is where the receiver waits. */
     [EXCHANGE] = " Send Bsend Rsend Ssend Isend Ibsend Irsend Issend Recv Irecv Mprobe Improbe"
                  " Sendrecv Isendrecv Sendrecv_replace Isendrecv_replace ",
@@ -44,7 +52,8 @@ void start_trace(void)
             if (strstr(takers[action], name))
                 known_calls[call].action = (uint8_t)action;
     }
-    start_messages();
+    test_cancelled = find_symbol("PMPI_Test_cancelled");
+    start_communicators();
     is_tracing = 1;
 }
 
@@ -129,6 +138,21 @@ INLINE int exchange(struct traced *call)
         complete(&in, 0, NULL);
     else if (HAS(FROM) && (int)ARG(FROM) != abi.proc_null)
         await(handle_at(ARG(NEW_REQUEST), 0), &in);
+    return result;
+}
+
+/* The new communicator is the last argument but for a request. */
+static int make_communicator(struct traced *call, enum action action)
+{
+    const struct route *route = call->route;
+    int result = run(call, NULL);
+    if (result)
+        return result;
+    word made = handle_at(call->args[route->arity - 1 - HAS(NEW_REQUEST)], 0);
+    if (action == MAKE_CHILD)
+        name_child(handle_of(call->args[0]), made);
+    else
+        name_by_members(made);
     return result;
 }
 
@@ -297,6 +321,13 @@ int trace_call(kind *count, const struct route *route, const word *args, word ca
         call.record = trace_add(RECORD_MPI, name_of(route), call.start, 0, 0, NO_PEER);
     }
     switch (action) {
+    case MAKE_CHILD:
+    case MAKE_ANEW:
+        return make_communicator(&call, action);
+    case UNMAKE:
+        if (args[0])
+            set_name(handle_at(args[0], 0), 0);
+        return run(&call, NULL);
     case EXCHANGE:
         return exchange(&call);
     case PREPARE:

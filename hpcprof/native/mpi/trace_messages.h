@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include <sched.h>
+#include "trace_communicators.h"
 
 #define ANY_TAG (-1) /* in both families */
 #define EARLY ((uint64_t)1 << 63)
@@ -43,33 +43,7 @@ struct channel {
 static struct map requests, channels; /* under the lock, like the next two */
 static uint64_t n_pending;
 static int has_begun; /* the counts are in the trace */
-static int is_locked;
-static uint64_t world_number;
 static int (*test_cancelled)(const void *, int *);
-
-INLINE void lock(void)
-{
-    while (unlikely(__atomic_exchange_n(&is_locked, 1, __ATOMIC_ACQUIRE)))
-        sched_yield();
-}
-
-INLINE void unlock(void)
-{
-    PUBLISH(is_locked, 0);
-}
-
-INLINE uint64_t stir(uint64_t hash, uint64_t value)
-{
-    hash = (hash ^ hash >> 29 ^ value) * 0x9e3779b97f4a7c15u;
-    return (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9u | 1;
-}
-
-static void start_messages(void)
-{
-    test_cancelled = find_symbol("PMPI_Test_cancelled");
-    world_number = world_size > 1 ? __atomic_add_fetch(&trace->n_worlds, 1, __ATOMIC_RELAXED)
-                                  : stir(trace->token, (uint64_t)getpid());
-}
 
 INLINE int is_wildcard(const struct message *message)
 {
@@ -88,11 +62,11 @@ INLINE struct message describe(struct thread *thread, const struct route *route,
     int rank = (int)ARG(role), tag = (int)args[route->at[role] + 1];
     word comm = handle_of(ARG(COMM));
     struct group *group = rank == abi.proc_null ? NULL : group_of(thread, comm, 0);
-    uint64_t id = group ? COMMUNICATOR_ID(group, comm) : 0;
+    uint64_t id = group ? name_of_communicator(group, comm) : 0;
     int receiver = !id ? -1 : role == TO ? translate_rank(thread, comm, 0, rank) : world_rank;
     if (receiver < 0)
         return (struct message){0};
-    return (struct message){.inbox = stir(stir(world_number, id), (uint64_t)receiver),
+    return (struct message){.inbox = stir(id, (uint64_t)receiver),
                             .source = role == TO ? group->rank : rank < 0 ? -1 : rank,
                             .tag = tag,
                             .kind = role == TO ? RECORD_SEND : RECORD_RECEIVE};

@@ -39,11 +39,15 @@ def check(sheet: Sheet, job: Job, is_session: bool) -> None:
         say(f"warning: {text}")
 
 
-def _worlds_of_one(launch: Launch, abi: str) -> str:
+def launcher_for(launch: Launch, abi: str) -> str:
+    """How to launch a program whose MPI does not match this launcher."""
     if launch.launcher == "srun":
-        fix = f"add --mpi={_SRUN_PLUGINS.get(abi, 'pmix')} to srun"
-    else:
-        fix = f"launch it with {_OWN_LAUNCHERS.get(abi, 'the mpiexec of its own MPI')}"
+        return f"add --mpi={_SRUN_PLUGINS.get(abi, 'pmix')} to srun"
+    return f"launch it with {_OWN_LAUNCHERS.get(abi, 'the mpiexec of its own MPI')}"
+
+
+def _worlds_of_one(launch: Launch, abi: str) -> str:
+    fix = launcher_for(launch, abi)
     return (
         f"{launch.size} ranks were launched, but each is alone in an MPI world of one, "
         f"as the launcher does not match the program's MPI; {fix}"

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcprof.record.outcome import Closing
+from hpcprof.record.writer.listing import save_line
 from hpcprof.store import facts, framing, profile_writer, rundir
 from hpcprof.store.merged import Merged
 from hpcprof.store.plain_tables import MIRRORS
@@ -64,8 +65,10 @@ class Writer:
             due = time.monotonic() + min(max(pause, self._shortest_pause_sec()), MAX_ROUND_SEC)
             if self._is_journaled and not any(len(self._merged.tables[t]) for t in MIRRORS):
                 due = max(due, self._raw_due)
+        ended_at = time.monotonic()
         self._linger()
         self._close()
+        save_line(self._directory, self.closing(), time.monotonic() - ended_at)
 
     def closing(self) -> Closing | None:
         status = self._merged.tables["status"].rows

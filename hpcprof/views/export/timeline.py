@@ -43,7 +43,7 @@ def write(run: RunAnalysis, path: Path) -> list[str]:
                     f"{n_sends - len(arrows):,} of {n_sends:,} sends have no arrow, as their "
                     "receive is outside the trace or is not known for certain"
                 )
-        else:
+        elif hasattr(run, "timeline"):
             _write_states(writer, groups, run.timeline)
         for column, name in _MEMORY.items():
             points = run.resources[["rank", "elapsed_sec"]].assign(value=run.resources[column])
@@ -112,7 +112,9 @@ def _write_calls(
             note=pd.Categorical.from_codes(
                 calls["is_open"].astype(int), pd.Index(["", _STILL_OPEN])
             ),
-            tag=-1, arrow_from=0, arrow_to=0,
+            tag=-1,
+            arrow_from=0,
+            arrow_to=0,
         )
     ]
     for end, other in (_ENDS, _ENDS[::-1]):
@@ -122,14 +124,15 @@ def _write_calls(
         at_ns = own[f"{end}_ns"] + shift_ns
         instants = {
             "track": calls["track"][own[f"{end}_call"]].to_numpy(),
-            "start_ns": at_ns, "end_ns": at_ns, "name": end, "category": "message",
-
-                "peer": own[f"{other}_rank"],
-                "path": "",
-                "bytes": -1,
-                "note": "",
-                "tag": own["tag"]
-            ,
+            "start_ns": at_ns,
+            "end_ns": at_ns,
+            "name": end,
+            "category": "message",
+            "peer": own[f"{other}_rank"],
+            "path": "",
+            "bytes": -1,
+            "note": "",
+            "tag": own["tag"],
             "arrow_from": own["arrow"] * (end == "send"),
             "arrow_to": own["arrow"] * (end == "receive"),
         }

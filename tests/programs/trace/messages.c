@@ -130,12 +130,16 @@ static void other_ways(void)
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
-    MPI_Comm one, other, reversed, pair;
+    MPI_Comm one, other, reversed, pair, between, merged;
+    MPI_Request made;
     MPI_Comm_rank(world = MPI_COMM_WORLD, &rank);
     next = (rank + 1) % 3, before = (rank + 2) % 3;
-    MPI_Comm_dup(world, &one), MPI_Comm_dup(world, &other);
+    MPI_Comm_dup(world, &one), MPI_Comm_idup(world, &other, &made);
+    MPI_Wait(&made, MPI_STATUS_IGNORE);
     MPI_Comm_split(world, 0, -rank, &reversed);
     MPI_Comm_split(world, rank == 1, rank, &pair);
+    MPI_Intercomm_create(pair, 0, world, rank != 1, 0, &between);
+    MPI_Intercomm_merge(between, rank == 1, &merged);
     double end = MPI_Wtime() + (argc > 1 ? atof(argv[1]) : 0);
     for (int goes_on = 1; goes_on;) {
         out_of_order(one, other);
@@ -145,6 +149,9 @@ int main(int argc, char **argv)
         for (int way = 0; way < 4; way++)
             from_anyone(world, way), from_anyone(reversed, way), from_anyone(pair, way);
         other_ways();
+        from_anyone(merged, 1);
+        if (rank != 2) /* each is rank 0 on its own side */
+            send(0, 5, between), receive(0, 5, between);
         goes_on = MPI_Wtime() < end;
         MPI_Allreduce(MPI_IN_PLACE, &goes_on, 1, MPI_INT, MPI_MIN, world);
         usleep(2000);

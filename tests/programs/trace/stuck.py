@@ -31,7 +31,7 @@ for step in range(5):
         with open(f"out-{world.rank}.bin", "ab", buffering=0) as file:
             file.write(bytes(1000))
         world.sendrecv(step, 1 - world.rank)
-    hpcprof.log(loss=float("nan") if step == 2 else 1 / (1 + step))
+    hpcprof.log("loss", float("nan") if step == 2 else 1 / (1 + step))
 with hpcprof.region("stuck"):
     if world.rank == 0:
         if not (child := os.fork()):
