@@ -5,6 +5,8 @@ interval:                 # seconds a tick; 1% of the elapsed time, from 1 to 60
 gather: auto              # or journal, never to use the program's MPI
 quiet: false
 abort_on_exception: true  # end an MPI job that one rank's exception would leave hanging
+trace: false              # or true, or "60:65": record every call in those seconds
+trace_mib: 64             # the cap on each rank's trace
 
 labels:                   # these four feed `hpcprof aggregate`; others are kept too
   hardware: cpu

@@ -67,7 +67,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         allow_abbrev=False,
     )
     command.add_arguments(parser)
-    words = getattr(command, "prepare", list)(argv[1:])
+    words = command.prepare(argv[1:]) if hasattr(command, "prepare") else argv[1:]
     status: int = command.main(parser.parse_args(words))
     return status
 

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="write the profile and a copy of the summaries here, and leave the run as it is",
+        help="write the profile and a copy of the ranks' files here, and leave the run as it is",
     )
     parser.add_argument("--force", action="store_true", help="recover a run that may be alive")
 

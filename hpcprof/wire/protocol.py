@@ -67,6 +67,7 @@ class JoinAnswer(NamedTuple):
     address: str
     file_ledger: str  # "" to keep the present one
     settings: dict[str, Any]
+    trace_ledger: str = ""
 
 
 def own_rank_address(address: str, pid: int) -> str:

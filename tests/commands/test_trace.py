@@ -8,6 +8,7 @@ import pytest
 import hpcprof
 from hpcprof.commands import main
 from hpcprof.errors import HpcprofError
+from hpcprof.wire.trace_ledger import PAGES_AT
 from tests.support.compilers import LAUNCHER_OF, compile_program
 from tests.support.jobs import program, run_job, start_job
 from tests.support.matrix import slow
@@ -77,13 +78,12 @@ def test_every_call_is_there_and_every_send_leads_to_its_own_receive(passing, tm
         drawn = [value for own, name, value in counters if (own, name) == (rank, "memory")]
         assert drawn == points["rss_bytes"].tolist()
 
-    for path in (tmp_path / "run").glob("trace_*"):
-        path.write_bytes(path.read_bytes()[:-5000])
-    (n_left,) = query(exported(tmp_path / "run"), "select count(*) from flow")[0][0]
-    assert n_left < len(arrows)
+    cut = tmp_path / "run/trace_2.hpt"
+    cut.write_bytes(cut.read_bytes()[: PAGES_AT + 5000])
     (tmp_path / "run/trace_1.hpt").unlink()
     exported(tmp_path / "run")
-    assert "the trace of rank 1 is missing" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "the trace of rank 1 is missing" in notes and "sends have no arrow" in notes
     (tmp_path / "run/trace_0.hpt").write_text("something else")
     assert main(["export", str(tmp_path / "run"), "-o", str(tmp_path / "again")]) == 2
     assert "trace_0.hpt: not a trace" in capsys.readouterr().err
@@ -137,6 +137,22 @@ def test_a_killed_run_shows_its_regions_and_files_and_the_call_that_never_ended(
     assert lanes == [(4,)]
     assert len(arrows) == 10
     assert [v for rank, key, v in counters if (rank, key) == (1, "loss")] == [1, 0.5, 0.25, 0.2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", ["launcher", "lightning"])
+def test_ranks_that_the_program_starts_have_their_own_traces(tmp_path, style):
+    out = tmp_path / "run"
+    command = ["hpcprof", "run", "--trace", "-o", out, program("own_ranks.py"), style, tmp_path]
+    run_job(command, check=True)
+    (rows,) = query(
+        exported(out),
+        """select p.pid - 1, s.name, extract_arg(s.arg_set_id, 'debug.bytes') from slice s
+        join process_track t on s.track_id = t.id join process p using (upid)
+        where s.category = 'region' or s.name = 'write'
+        and extract_arg(s.arg_set_id, 'debug.path') glob '*/out-?' order by 1, 2""",
+    )
+    assert rows == [(0, "train", None), (0, "write", 1000), (1, "train", None), (1, "write", 2000)]
 
 
 def test_a_plain_trace_flag_is_not_confused_with_the_programs_words(tmp_path, capsys):

@@ -84,7 +84,7 @@ def rank_traces(records: Records, directory: Path) -> Iterator[RankTrace]:
     seen = records.frame("status").set_index("rank")["elapsed_sec"]
     for status in records.frame("trace_status").itertuples():
         rank: Any = status.rank
-        if (path := directory / rundir.trace_name(rank)).is_file():
+        if status.pages and (path := directory / rundir.trace_name(rank)).is_file():
             own = files.get(rank)
             names = {} if own is None else dict(zip(own["number"], own["path"], strict=True))
             yield RankTrace(path, status, names, seen.get(rank, 0.0))

@@ -72,6 +72,8 @@ def join(rank: int, size: int) -> bool:
             return True
         stream = ours.detach()  # its end tells the recorder of this process's end
     atexit.register(_tell_end, stream, link.inode(stream), os.getpid())
+    if protocol.TRACE_VARIABLE in os.environ:  # the C parts look there again as they move
+        os.environ[protocol.TRACE_VARIABLE] = answer.trace_ledger
     if answer.file_ledger:
         _count_files_in(answer.file_ledger)
     link.note_forked(False)

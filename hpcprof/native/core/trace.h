@@ -48,23 +48,33 @@ _Static_assert(offsetof(struct trace_ledger, text) == 4096, "see store/trace_fil
 
 static struct trace_ledger *trace;
 static size_t trace_bytes;
-/* The calling thread's next record. At the end of a page, it needs another. */
-static __thread uint32_t next_record __attribute__((tls_model("initial-exec")));
-static uint32_t n_forks;
+static uint32_t epoch; /* moves on when pages are no longer this process's to fill */
+static __thread struct {
+    uint32_t next, epoch; /* its next record; at the end of a page, it needs another */
+    uint64_t who;
+} place __attribute__((tls_model("initial-exec")));
 
-static void trace_in_forked_child(void)
+static void next_epoch(void)
 {
-    next_record = 0;
-    n_forks++;
+    epoch++;
 }
 
-/* Whether this process is traced. */
+/* Whether this process is traced. Ask again once it has become a rank, with its own ledger. */
 static inline int trace_open(void)
 {
     const char *setting = getenv(TRACE_VARIABLE);
-    if (!trace && setting && (trace = ledger_find(setting, &trace_bytes)))
-        pthread_atfork(NULL, NULL, trace_in_forked_child);
-    return trace != NULL;
+    size_t bytes = trace_bytes;
+    struct trace_ledger *found = setting ? ledger_find(setting, &bytes) : NULL;
+    if (found && trace && found->token == trace->token) {
+        syscall(SYS_munmap, found, bytes);
+    } else if (found) {
+        if (!trace)
+            pthread_atfork(NULL, NULL, next_epoch);
+        trace_bytes = bytes;
+        trace = found; /* an earlier one stays mapped, as other threads may be writing to it */
+        next_epoch();
+    }
+    return found != NULL;
 }
 
 INLINE uint64_t trace_now(void)
@@ -96,10 +106,10 @@ static __attribute__((noinline)) uint32_t take_page(void)
             trace->full_at = trace_now();
         return 0;
     }
-    static __thread uint64_t who __attribute__((tls_model("initial-exec")));
-    if (!next_record)
-        who = (uint64_t)syscall(SYS_getpid) << 32 | (uint64_t)syscall(SYS_gettid);
-    *record_at((uint32_t)first) = (struct record){.start = who, .end = 1, .what = RECORD_THREAD};
+    if (place.epoch != epoch)
+        place.who = (uint64_t)syscall(SYS_getpid) << 32 | (uint64_t)syscall(SYS_gettid);
+    place.epoch = epoch;
+    *record_at((uint32_t)first) = (struct record){place.who, 1, 0, RECORD_THREAD, 0};
     return (uint32_t)first + 1;
 }
 
@@ -107,10 +117,10 @@ static __attribute__((noinline)) uint32_t take_page(void)
 INLINE uint32_t trace_add(enum record_kind kind, uint32_t name, uint64_t start, uint64_t end,
                           uint64_t amount, int detail)
 {
-    uint32_t number = next_record;
-    if (unlikely(number % PAGE_RECORDS == 0) && !(number = take_page()))
+    uint32_t number = place.next;
+    if (unlikely(number % PAGE_RECORDS == 0 || place.epoch != epoch) && !(number = take_page()))
         return 0;
-    next_record = number + 1;
+    place.next = number + 1;
     struct record *record = record_at(number);
     record->start = start;
     record->amount = amount;

@@ -110,12 +110,14 @@ __attribute__((constructor)) static void start(void)
  * old one stays mapped, as other threads may be in a call. */
 EXPORT void hpcprof_files_move(const char *setting)
 {
-    struct file_ledger *found = ledger ? map_ledger(setting) : NULL;
+    size_t bytes = sizeof *ledger;
+    struct file_ledger *found = ledger ? ledger_find(setting, &bytes) : NULL;
     if (!found)
         return;
     ADD(found->n_programs, 1);
     is_fork = 0;
     self = (struct self){.who = self.who};
+    start_trace();
     PUBLISH(ledger, found);
     forget_range(0, MAX_DESCRIPTORS); /* they hold the old ledger's numbers */
 }

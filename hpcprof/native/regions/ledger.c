@@ -116,6 +116,7 @@ int ledger_attach(const char *address)
         return -1;
     ledger = fresh;
     ledger_start();
+    trace_start();
     uint64_t now = clock_now(in_cycles);
     threads_carry(now);
     entries_carry(old, now);

@@ -23,7 +23,7 @@ static uint32_t name_of(uint32_t path)
 
 uint64_t trace_enter(uint32_t path, int is_wait, uint64_t now)
 {
-    uint64_t ticket = (uint64_t)n_forks << 32;
+    uint64_t ticket = (uint64_t)epoch << 32;
     if (trace_overlaps(now, now))
         ticket |= trace_add(RECORD_REGION, name_of(path), now, 0, 0, is_wait);
     return ticket;
@@ -31,7 +31,7 @@ uint64_t trace_enter(uint32_t path, int is_wait, uint64_t now)
 
 void trace_leave(uint64_t ticket, uint32_t path, int is_wait, uint64_t start, uint64_t now)
 {
-    if (ticket >> 32 != n_forks) /* the entry is the parent's */
+    if (ticket >> 32 != epoch) /* it is in the trace of a parent or a launcher */
         return;
     if ((uint32_t)ticket)
         trace_end((uint32_t)ticket, now);

@@ -29,6 +29,7 @@ class TraceCollector(Collector):
         self._n_pages = 0  # that have been copied
         self._unsettled: dict[int, int] = {}  # by a page's place, the checksum of its copy
         self._head = b""
+        self._file: tuple[int, int] | None = None  # the rank in its name, and its descriptor
         self._clocks: list[tuple[int, int]] = []  # the last before the span, and one after that
         self._was_over = self._is_full = False
 
@@ -41,7 +42,7 @@ class TraceCollector(Collector):
             trace_ledger.aim(self._ledger, _LEAD_SEC)
 
     def collect(self, tick: Tick) -> None:
-        if not (ledger := self._ledger):
+        if not (ledger := self._ledger) or self.rank.is_launcher:
             return
         state = trace_ledger.state(ledger.memory)
         self._read_clocks(ledger, state)
@@ -87,21 +88,32 @@ class TraceCollector(Collector):
         n_pages = min(state.n_pages, (len(memory) - PAGES_AT) // PAGE_BYTES)
         head = memory[: min(PAGE_BYTES + 1 + state.n_text_bytes, PAGES_AT)]
         changed = [at for at in self._unsettled if self._has_changed(memory, at)]
-        if head == self._head and not changed and n_pages == self._n_pages:
+        is_same = head == self._head and not changed and n_pages == self._n_pages
+        if is_same and self._file and self._file[0] == self.rank.number:
             return
-        path = self.rank.directory / rundir.trace_name(self.rank.number)
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            if not self._head:
-                file.truncate()
+        pieces = [(at, PAGE_BYTES) for at in changed]
+        for page in range(self._n_pages, n_pages, _PAGES_AT_ONCE):
+            count = min(n_pages - page, _PAGES_AT_ONCE)
+            pieces.append((PAGES_AT + page * PAGE_BYTES, count * PAGE_BYTES))
+        with open(os.dup(self._own_file()), "wb") as file:  # closing it makes NFS pass it on
+            file.seek(0)
             file.write(head)
-            pieces = [(at, PAGE_BYTES) for at in changed]
-            for page in range(self._n_pages, n_pages, _PAGES_AT_ONCE):
-                count = min(n_pages - page, _PAGES_AT_ONCE)
-                pieces.append((PAGES_AT + page * PAGE_BYTES, count * PAGE_BYTES))
             for at, size in pieces:
                 file.seek(at)
                 file.write(self._take(memory, at, size))
         self._head, self._n_pages = head, n_pages
+
+    def _own_file(self) -> int:
+        """A new file, as a launcher that had this rank's number may still be writing to its own. If
+        the program gives this rank another number, the trace moves along."""
+        if self._file is None or self._file[0] != self.rank.number:
+            path = self.rank.directory / rundir.trace_name(self.rank.number)
+            path.unlink(missing_ok=True)
+            fd, at = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), 0
+            while self._file and (sent := os.sendfile(fd, self._file[1], at, 1 << 24)):
+                at += sent
+            self._file = self.rank.number, fd
+        return self._file[1]
 
     def _has_changed(self, memory: mmap.mmap, at: int) -> bool:
         return zlib.crc32(memory[at : at + PAGE_BYTES]) != self._unsettled[at]

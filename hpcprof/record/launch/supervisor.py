@@ -33,9 +33,7 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     env = programs.environment(given, program, address, settings, files)
     env.pop(protocol.TRACE_VARIABLE, None)  # of a job that submitted this one
     if recorder and job.config.trace:
-        from hpcprof.record.launch import tracing  # no other job pays for it
-
-        env[protocol.TRACE_VARIABLE] = tracing.prepare(recorder)
+        env[protocol.TRACE_VARIABLE] = recorder.start_trace()
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask, before_exec)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcprof.record.collectors.base import Rank, Tick
+from hpcprof.record.job.config import span_of
 from hpcprof.record.job.description import Job
 from hpcprof.record.job.launchers import Launch
 from hpcprof.record.notices import Warnings, say
@@ -57,6 +58,22 @@ class Recorder:
     def settings(self) -> protocol.Settings:
         journal = str(self.claimed / rundir.JOURNAL) if self.claimed else ""
         return self.job.settings(self.directory, self.start)._replace(journal=journal)
+
+    def start_trace(self) -> str:
+        """Under `--trace`, make its ledger. Returns what leads the program to it, or ""."""
+        config = self.job.config
+        if not config.trace or not self.claimed:
+            return ""
+        from hpcprof.wire import trace_ledger  # no other job pays for it
+
+        start_sec, end_sec = (self.start + sec for sec in span_of(config.trace))
+        try:
+            fd, setting = trace_ledger.create(start_sec, end_sec, round(config.trace_mib * 2**20))
+        except OSError:
+            self.warnings.add("no trace is recorded: `ulimit -v` or `ulimit -f` leaves no room")
+            return ""
+        self.own_ledgers.insert(0, fd)  # first, as its collectors need the file ledger too
+        return setting
 
     def note_stop(self, signal: int) -> None:
         """A signal has asked the rank to stop, and SIGKILL may be close behind."""

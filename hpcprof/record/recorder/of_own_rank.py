@@ -78,7 +78,9 @@ def _record(order: dict[str, Any]) -> None:
         settings = recorder.settings()._replace(parent_of_python=stat.parent, own_rank_pid=pid)
         threading.Thread(target=_watch, args=(recorder, pid, stat.start_ticks), daemon=True).start()
         threading.Thread(target=_note_stops, args=(recorder,), daemon=True).start()
-        answer = protocol.JoinAnswer(recorder.inbox.address, files, settings._asdict())
+        answer = protocol.JoinAnswer(
+            recorder.inbox.address, files, settings._asdict(), recorder.start_trace()
+        )
         os.write(0, json.dumps(answer).encode() + b"\n")
         recorder.run(ProcessTree(pid), not_the_programs=os.getpid())
     except Exception as error:
