@@ -106,6 +106,7 @@ def _mpi(run: Run, trial: Trial, launch: Launch, program: Program | None) -> Ite
         yield _unobserved("MPI calls", reason, "use MPICH, Open MPI, or an MPI with MPICH's ABI")
     else:
         name = " ".join((library.library or "an MPI that did not start").partition(",")[0].split())
+        name = name.replace(" Version:", "")
         result = OK if library.library else NOT_CHECKED
         yield Check("MPI calls", result, f"{whose} uses {name}", "" if program else others)
         yield _match(run, trial, launch, library.abi)
@@ -136,9 +137,8 @@ def _samples_and_files(run: Run, program: Program | None) -> Iterator[Check]:
     else:
         means = run.fact(facts.NATIVE_SAMPLING, "perf").replace("perf", "perf_event_open")
         yield Check("native stacks", OK, f"sampled by {means}")
-    if reason := run.fact(facts.STACKS_NOT_OBSERVED) or (
-        None if len(run.records.table("stacks")) else _why_no_samples(run)
-    ):
+    is_on = run.info["config"]["collectors"]["stacks"]
+    if reason := run.fact(facts.STACKS_NOT_OBSERVED) if is_on else "switched off":
         yield _unobserved("Python stacks", reason)
     else:
         yield Check("Python stacks", OK, f"sampled in Python {run.info['versions']['python']}")
@@ -146,11 +146,6 @@ def _samples_and_files(run: Run, program: Program | None) -> Iterator[Check]:
         yield _unobserved("file calls", reason.replace("its MPI calls", "its file calls"))
     else:
         yield Check("file calls", OK, "counted for each file")
-
-
-def _why_no_samples(run: Run) -> str:
-    is_on = run.info["config"]["collectors"]["stacks"]
-    return "the trial run gave no samples" if is_on else "switched off"
 
 
 def _unobserved(subject: str, reason: str, otherwise: str = "see docs/troubleshooting.md") -> Check:
