@@ -104,11 +104,12 @@ def _mpi(run: Run, trial: Trial, launch: Launch, program: Program | None) -> Ite
         yield Check("MPI calls", NOT_OBSERVED, f"{whose} cannot load MPI{_said(trial)}", remedy)
     elif reason := run.fact(facts.MPI_NOT_OBSERVED):
         yield _unobserved("MPI calls", reason, "use MPICH, Open MPI, or an MPI with MPICH's ABI")
+    elif not library.library:
+        found = f"the trial run ended before it started MPI{_said(trial)}"
+        yield Check("MPI calls", NOT_CHECKED, found, "see if the program runs without hpcprof")
     else:
-        name = " ".join((library.library or "an MPI that did not start").partition(",")[0].split())
-        name = name.replace(" Version:", "")
-        result = OK if library.library else NOT_CHECKED
-        yield Check("MPI calls", result, f"{whose} uses {name}", "" if program else others)
+        name = " ".join(library.library.partition(",")[0].replace("Version:", "").split())
+        yield Check("MPI calls", OK, f"{whose} uses {name}", "" if program else others)
         yield _match(run, trial, launch, library.abi)
 
 

@@ -17,7 +17,7 @@ def ranks_seen(directory: str) -> set[int]:
     """By the marks that their recorders leave in the journal folder."""
     with contextlib.suppress(OSError):
         names = os.listdir(os.path.join(directory, "journal"))
-        return {int(name[5:]) for name in names if name.startswith("rank-")}
+        return {int(name[5:]) for name in names if name[:5] == "rank-" and name[5:].isdecimal()}
     return set()
 
 
