@@ -15,6 +15,7 @@ THREAD, REGION, MPI, FILE, SEND, RECEIVE, CANCELLING = range(1, 8)  # the kinds 
 CANCELLED = 2  # a message's `end`
 PAGE_RECORDS = 128
 _MAGIC = b"HPCLEDG1"
+_PAGE_BYTES = 4096
 _TEXT_AT, _PAGES_AT = 4096, 4096 + (1 << 18)
 _RECORD = np.dtype(
     [("start", "<i8"), ("end", "<i8"), ("amount", "<i8"), ("what", "<u4"), ("detail", "<i4")]
@@ -39,9 +40,13 @@ def read(path: Path) -> TraceRecords:
         if not _MAGIC.startswith(head[: len(_MAGIC)]):
             raise HpcprofError(f"{path}: not a trace of hpcprof's; restore it, or remove it")
         data = file.read()
-    records = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
-    firsts = records[::PAGE_RECORDS]
-    threads = np.where(firsts["what"] == THREAD, firsts["start"], 0)
-    threads = np.repeat(threads, PAGE_RECORDS)[: len(records)]
-    kinds = np.where((threads != 0) & (records["start"] != 0), records["what"] & 255, 0)
+    whole = len(data) - len(data) % _RECORD.itemsize
+    records = np.frombuffer(data[:whole] + bytes(-whole % _PAGE_BYTES), _RECORD)
+    pages = records.reshape(-1, PAGE_RECORDS)
+    is_written = (pages["what"] != 0) & (pages["start"] != 0)
+    is_written[:, 0] &= pages["what"][:, 0] == THREAD
+    # A page that was copied while it filled may have a gap. Later messages would be miscounted.
+    is_written = np.logical_and.accumulate(is_written, axis=1).ravel()
+    kinds = np.where(is_written, records["what"] & 255, 0)
+    threads = np.repeat(pages["start"][:, 0], PAGE_RECORDS)
     return TraceRecords(records, kinds, records["what"] >> 8, threads, head[_TEXT_AT:] + b"\0")

@@ -12,6 +12,7 @@ from hpcprof.wire.trace_ledger import PAGES_AT
 from tests.support.compilers import LAUNCHER_OF, compile_program
 from tests.support.jobs import program, run_job, start_job
 from tests.support.matrix import slow
+from tests.support.requires import requires
 from tests.support.trace_processor import query
 
 SLICES = """select s.id, p.pid - 1, s.category, s.name, extract_arg(s.arg_set_id, 'debug.bytes')
@@ -31,6 +32,26 @@ def exported(out):
 
 def counted(run):
     return run.mpi.groupby("call")["counts"].sum().to_dict()
+
+
+def assert_sampled_timeline(out):
+    """Without its trace, the run exports `run.timeline`."""
+    for path in out.glob("trace_*"):
+        path.unlink()
+    states, places, counters = query(
+        exported(out),
+        """select p.pid - 1, s.name, s.ts / 1e9, (s.ts + s.dur) / 1e9 from slice s
+        join process_track t on s.track_id = t.id join process p using (upid)
+        where category = 'state' and depth = 0 order by 1, 3""",
+        "select distinct name from slice where category = 'place' and depth = 1",
+        COUNTERS,
+    )
+    timeline = hpcprof.load(out).timeline.query("end_sec > start_sec + 2e-9")
+    rows = timeline[["rank", "state", "start_sec", "end_sec"]].itertuples(index=False)
+    drawn = [row for row in states if row[3] > row[2] + 2e-9]
+    assert drawn and drawn == [pytest.approx(tuple(row), abs=1e-6) for row in rows]
+    assert {name for (name,) in places} >= set(timeline["place"]) - {""}
+    assert {(0, "memory"), (1, "memory")} <= {row[:2] for row in counters}
 
 
 def checked_arrows(slices, arrows):
@@ -103,6 +124,19 @@ def test_a_span_that_starts_late_has_true_arrows_and_stops_at_its_cap(passing, t
     assert checked_arrows(slices, arrows) >= 0.8 * len(arrows) > 0
 
 
+@pytest.mark.slow
+def test_lammps_in_both_kinds_of_timeline(tmp_path):
+    requires("lmp")
+    out, melt = tmp_path / "run", "/usr/share/lammps/examples/melt/in.melt"
+    command = ["hpcprof", "run", "--trace", "-o", out, "lmp", "-in", melt, "-log", "none"]
+    run_job(command, launcher="mpirun", ranks=2, check=True)
+    run = hpcprof.load(out)
+    counts, arrows = query(exported(out), COUNTS.format("mpi"), ARROWS)
+    assert dict(counts) == counted(run) and counted(run)["MPI_Send"] == 2034
+    assert len(arrows) == 2034 + 78  # as mpiP counts MPI_Send and MPI_Sendrecv
+    assert_sampled_timeline(out)
+
+
 def test_a_killed_run_shows_its_regions_and_files_and_the_call_that_never_ended(tmp_path):
     out = tmp_path / "run"
     command = ["hpcprof", "run", "--trace", "-o", out, "--interval=0.1", program("trace/stuck.py")]
@@ -137,6 +171,7 @@ def test_a_killed_run_shows_its_regions_and_files_and_the_call_that_never_ended(
     assert lanes == [(4,)]
     assert len(arrows) == 10
     assert [v for rank, key, v in counters if (rank, key) == (1, "loss")] == [1, 0.5, 0.25, 0.2]
+    assert_sampled_timeline(tmp_path / "copy")
 
 
 @pytest.mark.slow

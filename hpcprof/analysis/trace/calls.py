@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Array, Records
+from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store import rundir, trace_file
 from hpcprof.store.trace_file import FILE, MPI, REGION
 from hpcprof.text import FOLDED
@@ -18,16 +19,27 @@ _FILE_CALLS = ("read", "write", "sync", "metadata call", "MPI-IO call", "open") 
 
 
 class RankTrace:
-    """One rank's trace, read at first use. Times are nanoseconds since the rank's start."""
+    """One rank's trace, read at first use. Times are nanoseconds since the rank's start, at the
+    pace of the run's common clock."""
 
-    def __init__(self, path: Path, status: Any, files: dict[int, str], seen_sec: float) -> None:
+    def __init__(
+        self, path: Path, status: Any, files: dict[int, str], seen_sec: float, drift: float
+    ) -> None:
         self.rank: int = status.rank
         self.status = status  # a row of `trace_status`
-        self._path, self._files, self._seen_ns = path, files, round(seen_sec * 1e9)
+        self._path, self._files, self._seen_sec, self._drift = path, files, seen_sec, drift
 
     @cached_property
     def stored(self) -> trace_file.TraceRecords:
         return trace_file.read(self._path)
+
+    @cached_property
+    def _seen_ns(self) -> int:
+        """The trace is copied a little after its tick, so it may reach further."""
+        calls = self.stored.records[np.isin(self.stored.kinds, list(KINDS))]
+        latest = max(calls[key].max(initial=self.status.first_units) for key in ("start", "end"))
+        seen_ns = round(self._seen_sec * 1e9 / (1 + self._drift))
+        return max(seen_ns, int(self._ns(np.array([latest]))[0]) + 1)
 
     def spans(self, numbers: Array) -> tuple[Array, Array]:
         """The start and end of these calls. One that is still open lasts until the last tick."""
@@ -69,7 +81,7 @@ class RankTrace:
         status = self.status
         scale = (status.last_ns - status.first_ns) / max(status.last_units - status.first_units, 1)
         ns = status.first_ns + np.clip((units - status.first_units) * scale, -1e18, 1e18)
-        return np.maximum(np.rint(ns), 0).astype(np.int64)
+        return np.maximum(np.rint(ns / (1 + self._drift)), 0).astype(np.int64)
 
 
 def _spelled(numbers: Array, spell: Any) -> pd.Categorical:
@@ -87,4 +99,4 @@ def rank_traces(records: Records, directory: Path) -> Iterator[RankTrace]:
         if status.pages and (path := directory / rundir.trace_name(rank)).is_file():
             own = files.get(rank)
             names = {} if own is None else dict(zip(own["number"], own["path"], strict=True))
-            yield RankTrace(path, status, names, seen.get(rank, 0.0))
+            yield RankTrace(path, status, names, seen.get(rank, 0.0), clocks(records).drift[rank])

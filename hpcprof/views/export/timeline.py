@@ -13,6 +13,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.trace.calls import RankTrace, rank_traces
 from hpcprof.analysis.trace.messages import in_causal_order, messages
+from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store import rundir
 from hpcprof.text import format_ranges, format_seconds
 from hpcprof.views.export import perfetto
@@ -43,7 +44,7 @@ def write(run: RunAnalysis, path: Path) -> list[str]:
                     f"{n_sends - len(arrows):,} of {n_sends:,} sends have no arrow, as their "
                     "receive is outside the trace or is not known for certain"
                 )
-        elif hasattr(run, "timeline"):
+        else:
             _write_states(writer, groups, run.timeline)
         for column, name in _MEMORY.items():
             points = run.resources[["rank", "elapsed_sec"]].assign(value=run.resources[column])
@@ -54,9 +55,9 @@ def write(run: RunAnalysis, path: Path) -> list[str]:
 
 def _starts_ns(run: RunAnalysis) -> Array:
     """By rank, when it started, on the clock of `run.timeline`."""
-    starts = run.ranks["start_unix_sec"]
+    ranks, unix_ns = run.ranks["rank"].to_numpy(), _ns(run.ranks["start_unix_sec"])
     found = np.zeros(run.n_ranks, np.int64)
-    found[run.ranks["rank"]] = _ns(starts - starts.min())
+    found[ranks] = np.maximum(clocks(run.records).common_ns(ranks, unix_ns), 0)
     return found
 
 
@@ -158,6 +159,7 @@ def _write_states(writer: perfetto.Writer, groups: dict[int, int], timeline: pd.
         pd.DataFrame(spans | {"name": timeline[key].astype(object).fillna(""), "category": key})
         for key in ("state", "place")
     )
+    states["late_rank"], places["late_rank"] = timeline["late_rank"].astype(np.int64), -1
     rows = pd.concat([states, places], ignore_index=True)
     writer.slices(rows[(rows["end_ns"] > rows["start_ns"]) & (rows["name"] != "")])
 
