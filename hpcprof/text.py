@@ -9,6 +9,8 @@ LOADER_REGION = "(DataLoader)"  # the region that the hooks in PyTorch put aroun
 FOLDED = "(other)"  # the name of the row that takes whatever is past a limit
 # A Python file whose path has one of these is not the user's own.
 LIBRARY_MARKS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "<frozen")
+# Two of torch.distributed's calls, by the names that they have in a run.
+DDP_REDUCTION, JOINING_GROUP = "DDP all_reduce", "init_process_group"
 
 
 def printable(text: str) -> str:

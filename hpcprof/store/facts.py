@@ -120,7 +120,8 @@ STDERR_TAIL = Key("stderr_tail", StderrTail)
 MPI = Key("mpi", MpiLibrary)
 MPI_END = Key("mpi_end", MpiEnd)
 SPAWNED = Key("spawned", bool)  # the rank has called MPI_Comm_spawn
-STARTED_BY_PROGRAM = Key("started_by_program", bool)  # and not by a launcher above hpcprof
+# Of a rank that the program has started itself: how long it ran before it had a recorder.
+JOINED_AFTER_SEC = Key("joined_after_sec", float)
 NCCL = Key("nccl", bool)
 STEPS_NOT_OBSERVED = Key("steps_not_observed", str)
 SAMPLES_NOT_OBSERVED = Key("samples_not_observed", str)

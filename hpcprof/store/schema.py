@@ -652,3 +652,27 @@ class TraceFile(NamedTuple):
 
     number: int
     path: str
+
+
+@table("torch_calls", 64)
+class TorchCall(NamedTuple):
+    """A call of torch.distributed's at one line of the user's."""
+
+    call: str
+    site: str  # "function (file:line)"
+    counts: int
+    bytes_sent: int
+    time_ns: int = -1  # for which the main thread waited in it; -1 if it never did, as under NCCL
+
+
+@table("torch_groups", 65)
+class TorchGroup(NamedTuple):
+    """How far the rank has come in a process group, or with the messages between two ranks."""
+
+    group: str
+    ranks: str  # its members, such as "0-3"
+    entered: int  # the highest number of a collective that this rank has entered
+    call: str  # the one that it waits in, or else the latest
+    site: str
+    number: int
+    open_sec: float  # how long it has waited there; NaN if it does not

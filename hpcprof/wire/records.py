@@ -88,3 +88,26 @@ class InCollective(NamedTuple):
     end: float | None = None
     site: str = ""  # "function (file:line)", if it is known
     meets: bool = True  # no member leaves before all have entered; false for a broadcast
+
+
+class SeenGroup(NamedTuple):
+    """A group of torch.distributed's, before its first call."""
+
+    name: str
+    ranks: str  # such as "0-3"
+    size: int
+
+
+class EnteredCollective(NamedTuple):
+    """A call of torch.distributed's. If it has a `start`, the rank waits until a LeftCollective."""
+
+    call: str
+    site: str
+    group: str
+    number: int
+    n_bytes: int | None  # None: it was issued earlier, and has been counted
+    start: float | None
+
+
+class LeftCollective(NamedTuple):
+    moment: float

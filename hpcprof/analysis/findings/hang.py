@@ -10,6 +10,10 @@ _ADVICE = {
     "idle": "See what holds up {}: a lock, input, or a file system that does not answer.",
     "gone": "See why {} stopped. srun --kill-on-bad-exit ends the rest when a rank fails.",
 }
+_DDP_ADVICE = (
+    "Every rank must run as many backward passes as the others. Give each as many batches, as a "
+    "DistributedSampler does, or put the loop in `with model.join():`."
+)
 
 
 def hang(run: RunState) -> Finding | None:
@@ -18,6 +22,8 @@ def hang(run: RunState) -> Finding | None:
         return None
     ranks = found.waits_for or found.ranks
     advice = _ADVICE[found.kind].format(name_ranks(ranks))
+    if "(DDP)" in found.message and found.kind == "deadlock":
+        advice = _DDP_ADVICE
     if run.is_live:
         advice = f"Cancel the job. {advice}"
     return Finding("hang", ranks, found.message, advice, found.for_sec)

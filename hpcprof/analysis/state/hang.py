@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from hpcprof.analysis.records import Records
+from hpcprof.analysis.state import collective_hang
 from hpcprof.analysis.state.activity import recent
 from hpcprof.analysis.state.conditions import ENDED, LOST, RUNNING
 from hpcprof.analysis.state.ending import name_ranks
@@ -87,11 +88,13 @@ def find_hang(
 
     for_sec = max(wait.for_sec for wait in stuck.values())
     kind, awaited = _awaited(stuck, idle, gone)
+    numbered = collective_hang.describe(records, stuck) if kind == "deadlock" else None
+    awaited = numbered[0] if numbered else awaited
     if kind == "idle" and for_sec < patience:
         return None
     if not awaited and for_sec < 3 * patience:
         return None  # all are in one call, which may be moving a great deal of data
-    message = _describe(kind, stuck, awaited, by_rank)
+    message = numbered[1] if numbered else _describe(kind, stuck, awaited, by_rank)
     if kind == "idle" and not by_rank[awaited[0]].line:
         message += _native_function(records, awaited[0])
     return Hang(kind, tuple(sorted(stuck)), awaited, for_sec, message)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Records
+from hpcprof.analysis.tables.collectives import collective_positions
 from hpcprof.analysis.tables.mpi import ABORTED, IN_FINALIZE, IN_INIT
 from hpcprof.store.facts import EXCEPTION
 
@@ -94,6 +95,9 @@ def _calls(records: Records, mpi_status: pd.DataFrame) -> pd.DataFrame:
         now["peer"] = now["peer"].where(now["peer"] < 0, now["peer"].map(worlds).fillna(-1))
 
     parts = [now[["call", "site", "peer", "open_sec"]]]
+    if len(records.table("torch_groups")):
+        waiting = collective_positions(records).dropna(subset="open_sec").set_index("rank")
+        parts.insert(0, waiting[["site", "open_sec"]].assign(call=waiting["name"], peer=-1))
     for stage, call, open_sec in (
         (IN_INIT, "MPI_Init", status["init_sec"]),
         (IN_FINALIZE, "MPI_Finalize", status["finalize_sec"]),

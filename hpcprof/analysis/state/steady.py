@@ -14,6 +14,7 @@ from hpcprof.analysis.state.ending import Ending
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.tables.series import resources_for
 from hpcprof.text import IMPORTING
+from hpcprof.store.facts import JOINED_AFTER_SEC
 
 N_PARTS = 3
 _SETTLING = 0.2  # of the time after the start-up that can be seen
@@ -134,7 +135,8 @@ def _end(ranks: pd.DataFrame, ending: Ending, seen: Array, done: Array) -> float
 def _import_sec(records: Records) -> float:
     stacks = records.table("stacks")
     rows = stacks[stacks["function"] == records.code(IMPORTING)]
-    return float(np.bincount(rows["rank"], rows["work_sec"], 1).max())
+    unsampled_sec = max(records.facts(JOINED_AFTER_SEC).values(), default=0.0)
+    return unsampled_sec + float(np.bincount(rows["rank"], rows["work_sec"], 1).max())
 
 
 def _warm_up_end(records: Records, offset: Array) -> float:

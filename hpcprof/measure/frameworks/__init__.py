@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 # Modules of this package. Each has an `install(torch)`, called once, when `import torch` is done.
 # A hook outlives a Session and is inherited by forked workers, so it must check `link.joined()`.
-TORCH_HOOKS: tuple[str, ...] = ("torch_ranks", "torch_steps")
+# Later hooks go around earlier ones, so a rank joins before its first call is counted.
+TORCH_HOOKS: tuple[str, ...] = ("torch_distributed", "torch_ranks", "torch_steps")
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _is_watching = False

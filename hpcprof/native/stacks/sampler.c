@@ -33,6 +33,7 @@ static pthread_t thread;
 static pthread_mutex_t lock;
 static pthread_cond_t wake;
 static int running, stopping;
+static int is_told_waiting; /* in a call that neither the timer nor the probe knows of */
 
 static struct site name_site(const char *function, const char *file, uint32_t line)
 {
@@ -40,9 +41,11 @@ static struct site name_site(const char *function, const char *file, uint32_t li
     return (struct site){tree_text(tree, function), tree_text(tree, file), line};
 }
 
-static int target_is_in_mpi(void)
+static int target_is_in_call(void)
 {
     const char *state, *call;
+    if (__atomic_load_n(&is_told_waiting, __ATOMIC_RELAXED))
+        return 1;
     return sampler->mpi_state && peek(&state, sampler->mpi_state, sizeof state) && state &&
            peek(&call, state + sampler->mpi_call_offset, sizeof call) && call;
 }
@@ -56,7 +59,7 @@ static void take_sample(void)
         } regions;
         if (!peek(&regions, sampler->region_flag, sizeof regions))
             regions.n_waits = regions.path = 0;
-        int waiting = regions.n_waits || target_is_in_mpi();
+        int waiting = regions.n_waits || target_is_in_call();
         int n_frames = read_frames(sampler->target, sampler->paths.frames, MAX_FRAMES);
         struct site here = {0, 0, 0};
         int depth = n_frames < 0 ? -1 : make_path(&sampler->paths, n_frames, &here);
@@ -183,7 +186,14 @@ static PyObject *start(PyObject *module, PyObject *args)
     return PyLong_FromLong(fd);
 }
 
+static PyObject *set_waiting(PyObject *Py_UNUSED(module), PyObject *is_waiting)
+{
+    __atomic_store_n(&is_told_waiting, is_waiting == Py_True, __ATOMIC_RELAXED);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"set_waiting", set_waiting, METH_O, "Count the samples from now on as waiting, or not."},
     {"start", start, METH_VARARGS, "Sample the calling thread. Gives the ledger's descriptor."},
     {"stop", stop, METH_NOARGS, "End the sampling."},
     {NULL, NULL, 0, NULL},

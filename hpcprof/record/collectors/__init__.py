@@ -22,6 +22,7 @@ COLLECTORS = (
     Listed("phases.PhaseCollector"),
     Listed("scalars.ScalarCollector"),
     Listed("tasks.TaskCollector"),
+    Listed("torch_calls.TorchCallCollector", "pytorch"),
     Listed("stacks.StackCollector", "stacks"),
     Listed("threads.ThreadCollector", "threads"),
     Listed("native.collector.NativeCollector", "native"),

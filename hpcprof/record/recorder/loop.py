@@ -97,7 +97,7 @@ class Recorder:
             self.sheet.rank, self.sheet.n_ranks = launch.rank, launch.size
             self._rank.number = launch.rank
             self.job.put_facts(self.sheet, os.environ)
-            self.sheet.fact(facts.STARTED_BY_PROGRAM, True)
+            self.sheet.fact(facts.JOINED_AFTER_SEC, 0.0)
         self.delivery.move(directory, self.sheet.rank, self.sheet.n_ranks, launch is not None)
 
     def run(self, tree: "ProcessTree", not_the_programs: int) -> None:

@@ -73,7 +73,7 @@ def _record(order: dict[str, Any]) -> None:
     )
     try:
         recorder.start = _start_of(stat)
-        recorder.sheet.fact(facts.STARTED_BY_PROGRAM, True)
+        recorder.sheet.fact(facts.JOINED_AFTER_SEC, time.monotonic() - recorder.start)
         files = _file_ledger(recorder, pid, order["files_not_observed"])
         settings = recorder.settings()._replace(parent_of_python=stat.parent, own_rank_pid=pid)
         threading.Thread(target=_watch, args=(recorder, pid, stat.start_ticks), daemon=True).start()

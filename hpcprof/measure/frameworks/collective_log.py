@@ -1,0 +1,103 @@
+"""Telling the recorder of the collectives that this rank enters. It knows nothing of PyTorch."""
+
+import os
+import sys
+from _thread import get_ident
+from threading import main_thread
+from time import monotonic
+from types import CodeType
+
+from hpcprof.measure.runtime import channel, link
+from hpcprof.native import _stacks, _timer
+from hpcprof.text import format_ranges
+from hpcprof.wire.records import EnteredCollective, LeftCollective, SeenGroup
+
+MAX_SITES = 4096
+_LIBRARIES = (os.path.dirname(os.__file__), __file__.rsplit("/", 3)[0], "<")
+_MOST_FRAMES = 128
+_set_waiting = getattr(_stacks, "set_waiting", bool)
+
+_is_users: dict[str, bool] = {}  # by file
+_sites: dict[tuple[CodeType, int], str] = {}
+_waited_sec = 0.0
+_open: tuple[float, float] | None = None  # its start, and the thread's other waits until then
+_generation = 0  # counts the recorders that this process has joined
+
+
+class Group:
+    """Ranks that count their collectives together: a process group, or a sender and a receiver."""
+
+    def __init__(self, name: str, ranks: list[int]) -> None:
+        self.name, self.ranks = name, ranks
+        self.number = 0  # of the latest
+        self.told_in = -1
+
+
+def waited_sec() -> float:
+    """The main thread's time in finished collectives, outside MPI and `wait=True` regions."""
+    return _waited_sec
+
+
+def users_line() -> str:
+    """The innermost frame of the user's own code. With none, the outermost frame."""
+    frame = sys._getframe(2)
+    for _ in range(_MOST_FRAMES):
+        file = frame.f_code.co_filename
+        if (is_users := _is_users.get(file)) is None:
+            is_users = _is_users[file] = not (file.startswith(_LIBRARIES) or "-packages/" in file)
+        if is_users or frame.f_back is None:
+            break
+        frame = frame.f_back
+    key = frame.f_code, frame.f_lasti  # a line's number takes longer to find
+    if (site := _sites.get(key)) is None:
+        if len(_sites) >= MAX_SITES:
+            _sites.clear()
+        file = os.path.basename(frame.f_code.co_filename)
+        site = _sites[key] = f"{frame.f_code.co_qualname} ({file}:{frame.f_lineno})"
+    return site
+
+
+def issued(call: str, site: str, group: Group, number: int, n_bytes: int) -> None:
+    """A collective that goes on by itself, on a GPU or in the background."""
+    _tell_of(group)
+    channel.send(EnteredCollective(call, site, group.name, number, n_bytes, None))
+
+
+def blocks(call: str, site: str, group: Group, number: int, n_bytes: int | None) -> bool:
+    """This thread now waits for a collective. With no bytes, it is one that was issued before.
+
+    Call `left` if this gives True. Only the main thread's waiting holds up the rank.
+    """
+    global _open
+    if _open or get_ident() != main_thread().ident:
+        if n_bytes is not None:
+            issued(call, site, group, number, n_bytes)
+        return False
+    _tell_of(group)
+    _open = monotonic(), _timer.thread_wait_sec()
+    channel.send(EnteredCollective(call, site, group.name, number, n_bytes, _open[0]))
+    _set_waiting(True)
+    return True
+
+
+def left() -> None:
+    global _open, _waited_sec
+    if _open:
+        (start, other_sec), _open, now = _open, None, monotonic()
+        _set_waiting(False)
+        _waited_sec += max(now - start - (_timer.thread_wait_sec() - other_sec), 0.0)
+        channel.send(LeftCollective(now))
+
+
+def _tell_of(group: Group) -> None:
+    if group.told_in != _generation:
+        group.told_in = _generation
+        channel.send(SeenGroup(group.name, format_ranges(group.ranks), len(group.ranks)))
+
+
+def _begin(address: str | None) -> None:
+    global _generation, _open
+    _generation, _open = _generation + 1, None
+
+
+link.on_join(_begin)
