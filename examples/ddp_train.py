@@ -1,6 +1,6 @@
 """PyTorch DistributedDataParallel with DataLoader workers: gloo on CPUs, NCCL on GPUs.
 
-torchrun --standalone --nproc-per-node 2 -m hpcprof run examples/ddp_train.py
+hpcprof run torchrun --standalone --nproc-per-node 2 examples/ddp_train.py
 """
 
 import argparse
@@ -53,9 +53,8 @@ def batches(loader, device):
 
 def mean_over_ranks(total, count):
     sums = torch.stack([total, torch.full_like(total, count)])
-    with hpcprof.region("all_reduce", wait=True):  # a wait that is not MPI has to be named as one
-        dist.all_reduce(sums)
-        return (sums[0] / sums[1]).item()
+    dist.all_reduce(sums)
+    return (sums[0] / sums[1]).item()
 
 
 def train_epoch(model, optimizer, loader, device):

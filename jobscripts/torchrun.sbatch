@@ -21,6 +21,7 @@ run=results/ddp-$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}
 trap 'hpcprof report "$run" || true' EXIT
 # Since Slurm 22.05, srun may not inherit --cpus-per-task.
 srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    hpcprof run -o "$run" \
     torchrun --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "$ranks_per_node" \
     --rdzv-backend c10d --rdzv-endpoint "${nodes[0]}:$port" --rdzv-id "$SLURM_JOB_ID" \
-    -m hpcprof run -o "$run" examples/ddp_train.py "$@"
+    examples/ddp_train.py "$@"

@@ -17,6 +17,7 @@ from hpcprof.analysis.findings.memory_growth import memory_growth
 from hpcprof.analysis.findings.memory_limit import memory_limit
 from hpcprof.analysis.findings.moving_straggler import moving_straggler
 from hpcprof.analysis.findings.oversubscribed import oversubscribed
+from hpcprof.analysis.findings.reductions import reductions
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
 from hpcprof.analysis.findings.small_files import small_files
@@ -30,7 +31,7 @@ __all__ = ["Finding", "find", "verdict"]
 _OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off, small_files)
 _OF_STEADY_PART = (
     *(straggler, moving_straggler, slow_loading, imbalance, communication, io_bound, slowdown),
-    *(oversubscribed, idle_cpus, idle_gpu, memory_growth, data_loading),
+    *(oversubscribed, idle_cpus, idle_gpu, memory_growth, data_loading, reductions),
 )
 _WAITING = ("straggler", "moving-straggler", "imbalance", "communication-bound", "small-messages")
 # A finding, and those that would only repeat it or follow from it.

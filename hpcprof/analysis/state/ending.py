@@ -20,6 +20,11 @@ NEAR_MEMORY_LIMIT = 0.9
 _WRITER_BYTES = 40 << 20  # at least, with numpy and h5py loaded
 _EARLY_SEC = 2.0  # clocks differ
 _OVERRUN_SEC = 600.0  # Slurm acts on a limit late, but a job this far past it was given more time
+_NO_MPI = "cannot load MPI library"
+_NO_MPI_REMEDY = (
+    "hpcprof installs mpi4py, and libraries such as Lightning then import it. Load your site's MPI "
+    "module, or run pip install 'hpcprof[mpich]'"
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ def _failure(records: Records, first: Event, known: Ending) -> Ending:
         fact = records.facts(facts.EXCEPTION)[first.rank]
         what = ": ".join(filter(None, (fact.type, fact.message)))
         message = f"{who} raised {what}"
+        if fact.message.startswith(_NO_MPI):  # the rest lists the files that mpi4py looked for
+            message = f"{who} raised {fact.type}: {_NO_MPI}; {_NO_MPI_REMEDY}"
         return replace(known, reason="exception", message=message, traceback=fact.traceback)
     reason, what = {
         "abort": ("abort", f"called MPI_Abort with code {first.number}"),

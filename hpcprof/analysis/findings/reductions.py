@@ -1,0 +1,46 @@
+"""`communication-bound` without MPI: even the busiest rank spends its time in torch.distributed."""
+
+from hpcprof.analysis.findings.cores import disturbance
+from hpcprof.analysis.findings.finding import Finding, numbers
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.store.facts import NCCL
+from hpcprof.text import DDP_REDUCTION, JOINING_GROUP, format_bytes, format_seconds
+
+_DDP_ADVICE = (
+    "Do more work for each reduction: use a larger batch, or add up the gradients of several "
+    "batches in `model.no_sync()`. Or send less, with DDP's `fp16_compress_hook`."
+)
+_ADVICE = "Reduce several tensors in one call, or less often, or give each rank more work."
+
+
+def reductions(run: RunState, steady: Steady) -> Finding | None:
+    if not len(run.records.table("torch_calls")) or len(run.ranks) < 2 or run.records.fact(NCCL):
+        return None
+    limits, calls = run.thresholds, run.collective_summary.dropna(subset="mean_sec")
+    open_sec = run.collective_positions["open_sec"].max()
+    if open_sec > steady.span_sec / 2:
+        return None  # if anything, a hang in the making
+    in_calls = min(run.collectives["time_sec"].sum() / max(run.ranks["wait_sec"].sum(), 1e-9), 1.0)
+    # What the least idle rank waits is no imbalance.
+    lost = (1 - steady.working.max(axis=0)) * in_calls
+    seen = float(lost.mean())
+    # The ranks' threads send by themselves, so their wait for a core looks like transfer.
+    trusted = max(seen - disturbance(steady), 0.0)
+    share = trusted / max(trusted + 1 - seen, 1e-9)
+    calls = calls[calls["call"] != JOINING_GROUP]
+    least = limits["communication_share"]
+    is_slight = seen * steady.span_sec < limits["min_cost_sec"]
+    if calls.empty or share < least or lost.min() < least / 2 or is_slight:
+        return None
+    call = calls.iloc[0]
+    message = (
+        f"even the busiest rank spent {seen:.0%} of the run in torch.distributed; the most went to "
+        f"{call['call']} at {call['site']}: {call['counts'] / call['n_ranks']:,.0f} calls of "
+        f"{format_bytes(call['bytes_sent'] / max(call['counts'], 1))} in "
+        f"{format_seconds(call['mean_sec'])} a rank"
+    )
+    advice = _DDP_ADVICE if call["call"] == DDP_REDUCTION else _ADVICE
+    return Finding(
+        "communication-bound", numbers(run.ranks), message, advice, seen * steady.span_sec
+    )

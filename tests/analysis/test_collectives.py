@@ -1,0 +1,114 @@
+"""What a report says of torch.distributed, on simulated runs."""
+
+import time
+
+import pytest
+
+import hpcprof
+from hpcprof.store import schema as s
+from hpcprof.views import sections
+from tests.support.full_run import MIB, SEC
+from tests.support.shaped import shaped_run
+from tests.support.simulated import SimulatedRun
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def waiting(call, number, group="world", line=7, for_sec=20.0, ranks="0-2"):
+    return s.TorchGroup(group, ranks, number, call, f"main (t.py:{line})", number, for_sec)
+
+
+def past(number, group="world"):
+    return waiting("all_reduce", number, group, for_sec=s.NAN)
+
+
+def live(tmp_path, *ranks, cpu=0.0, facts=()):
+    sim = SimulatedRun(tmp_path / "run", len(ranks))
+    for key in facts:
+        sim.fact(key, True)
+    for sheet, rows in zip(sim.sheets, ranks, strict=True):
+        for row in rows:
+            sheet.put(row.group, row)
+            sheet.put(row.call, s.TorchCall(row.call, row.site, row.number, 8))
+        for at in (60.0, 100.0):
+            sheet.put(at, s.Resource(at, 0.0, MIB, cpu * at, 0.0, 0, 0))
+        sim.status(sheet.rank, 100.0, start_unix_sec=time.time() - 100)
+    sim.cut()
+    return hpcprof.load(sim.directory)
+
+
+def test_a_deadlock_tells_who_is_where_and_who_never_arrived(tmp_path):
+    early = [past(40), waiting("barrier", 1, "1", line=9)]
+    run = live(tmp_path, early, [waiting("DDP all_reduce", 41)], early)
+    assert run.hang.message == (
+        "deadlock for 20.0 s: rank 1 is in all_reduce #41 (DDP) at main (t.py:7), where ranks 0,2 "
+        "never arrived; ranks 0,2 are in barrier #1 of group 1 at main (t.py:9), where rank 1 "
+        "never arrived"
+    )
+    assert "model.join()" in run.findings[0].advice
+
+
+def test_different_calls_of_one_number_are_a_deadlock(tmp_path):
+    run = live(tmp_path, *[[waiting("all_reduce", 5)]] * 2, [waiting("broadcast", 5, line=3)])
+    assert "rank 2 is in broadcast #5 at main (t.py:3); ranks 0-1 are in all" in run.hang.message
+
+
+def test_groups_that_all_members_have_entered_may_just_be_slow(tmp_path):
+    first, second = (waiting("all_reduce", 5, g, ranks=r) for g, r in (("1", "0-1"), ("2", "2-3")))
+    assert live(tmp_path, [first], [first], [second], [second]).hang is None
+
+
+@pytest.mark.parametrize("cpu", [0.0, 1.0])
+def test_waiting_for_a_rank_is_a_hang_only_if_that_is_idle(tmp_path, cpu):
+    run = live(tmp_path, *[[waiting("all_reduce", 5)]] * 2, [past(4)], cpu=cpu)
+    if cpu:
+        assert run.hang is None
+    else:
+        assert "ranks 0-1 stuck in all_reduce #5 for 20.0 s, waiting for rank 2" in run.hang.message
+
+
+def test_under_nccl_no_time_is_claimed_and_the_rank_that_is_behind_is_named(tmp_path):
+    run = live(tmp_path, [past(9)], [past(8)], [past(9)], cpu=1.0, facts=["nccl"])
+    assert run.collectives["time_sec"].isna().all()
+    (section,) = [found for found in sections.build(run) if found.title == "torch.distributed"]
+    assert section.blocks[-1].text.startswith(
+        "rank 1 had queued fewer than others, last all_reduce #8"
+    )
+
+
+def reducing(tmp_path, *works, queued=0):
+    def more(sheet):
+        wait_ns = round(100 * SEC * (1 - works[sheet.rank]))
+        sheet.put(0, s.TorchCall("DDP all_reduce", "main (t.py:7)", 500, 500 * 8 * MIB, wait_ns))
+        for tick in range(51):
+            at, waited = 2.0 * tick, 2.0 * tick * (1 - works[sheet.rank])
+            sheet.put(tick, s.Resource(at, 100.0, MIB, at, waited, 0, 0, runnable_sec=queued * at))
+
+    ranks = [{"status": {"wait_sec": 100 * (1 - work)}, "queued": queued} for work in works]
+    run = hpcprof.load(shaped_run(tmp_path / "run", ranks, mpi=False, more=more))
+    return {finding.kind: finding for finding in run.findings}
+
+
+def test_a_job_that_is_bound_by_its_reductions_is_named(tmp_path):
+    found = reducing(tmp_path, 0.3, 0.3)["communication-bound"]
+    assert found.message == (
+        "even the busiest rank spent 70% of the run in torch.distributed; the most went to DDP "
+        "all_reduce at main (t.py:7): 500 calls of 8.00 MiB in 1m10s a rank"
+    )
+    assert "no_sync" in found.advice
+
+
+def test_waiting_for_a_slow_rank_is_that_ranks_fault(tmp_path):
+    found = reducing(tmp_path, 0.3, 0.95)
+    assert (list(found), found["straggler"].ranks) == (["straggler"], (1,))
+
+
+def test_reductions_that_wait_for_a_core_are_not_blamed(tmp_path):
+    assert "communication-bound" not in reducing(tmp_path, 0.5, 0.5, queued=0.4)
+
+
+def test_a_job_that_died_for_want_of_an_mpi_library_is_given_the_remedy(tmp_path):
+    raised = {"type": "RuntimeError", "message": "cannot load MPI library\nlibmpi.so: no such file"}
+    ranks = [{"status": {"exit_status": 1}}]
+    run = hpcprof.load(shaped_run(tmp_path / "run", ranks, mpi=False, facts={"exception": raised}))
+    assert "pip install 'hpcprof[mpich]'" in run.ending.message
