@@ -122,6 +122,7 @@ MPI_END = Key("mpi_end", MpiEnd)
 SPAWNED = Key("spawned", bool)  # the rank has called MPI_Comm_spawn
 # Of a rank that the program has started itself: how long it ran before it had a recorder.
 JOINED_AFTER_SEC = Key("joined_after_sec", float)
+GROUP_START_SEC = Key("group_start_sec", float)  # elapsed, when init_process_group first returned
 NCCL = Key("nccl", bool)
 STEPS_NOT_OBSERVED = Key("steps_not_observed", str)
 SAMPLES_NOT_OBSERVED = Key("samples_not_observed", str)

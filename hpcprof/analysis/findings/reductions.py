@@ -27,6 +27,9 @@ def reductions(run: RunState, steady: Steady) -> Finding | None:
     seen = float(lost.mean())
     # The ranks' threads send by themselves, so their wait for a core looks like transfer.
     trusted = max(seen - disturbance(steady), 0.0)
+    # Where the late rank changes from step to step, all ranks wait, and not for the network.
+    if (transfer_sec := run.waits["transfer_sec"].mean()) >= 0:
+        trusted = min(trusted, transfer_sec / steady.span_sec)
     share = trusted / max(trusted + 1 - seen, 1e-9)
     calls = calls[calls["call"] != JOINING_GROUP]
     least = limits["communication_share"]

@@ -13,8 +13,8 @@ from hpcprof.analysis.records import Array, Records
 from hpcprof.analysis.state.ending import Ending
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.tables.series import resources_for
+from hpcprof.store.facts import GROUP_START_SEC, JOINED_AFTER_SEC
 from hpcprof.text import IMPORTING
-from hpcprof.store.facts import JOINED_AFTER_SEC
 
 N_PARTS = 3
 _SETTLING = 0.2  # of the time after the start-up that can be seen
@@ -44,7 +44,8 @@ def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | 
     elapsed = ranks["elapsed_sec"].to_numpy()
     begin, done = _active_times(ranks, offset, elapsed)
     end = _end(ranks, ending, offset + elapsed, done)
-    begin = max(begin, _import_sec(records))
+    grouped = ranks["rank"].map(records.facts(GROUP_START_SEC)).fillna(0.0).to_numpy(float)
+    begin = max(begin, _import_sec(records), float((offset + grouped).max()))
     warm = max(begin, _warm_up_end(records, offset))
     first = max(warm, begin + _SETTLING * (end - begin))
     if not (end - begin >= least_sec and end - first > least_sec / 2):

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from hpcprof.analysis.records import Array, Records, once
+from hpcprof.analysis.tables.collectives import collectives
 from hpcprof.analysis.tables.mpi import why_unused
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.waiting.causes import causes
@@ -12,6 +14,7 @@ from hpcprof.analysis.waiting.samples import samples
 from hpcprof.analysis.waiting.split import split
 from hpcprof.store import facts
 from hpcprof.store.schema import POLLS
+from hpcprof.text import JOINING_GROUP
 
 _MANY_POLLS = 100
 _LITTLE_CPU = 0.1  # of what counts as work
@@ -25,7 +28,9 @@ class Efficiency:
     parallel: float  # the product of the next two
     load_balance: float  # mean(u) / max(u)
     communication: float  # max(u) / T
-    source: str  # "mpi": T runs from MPI_Init to MPI_Finalize; "regions": T is the elapsed time
+    # "mpi": T runs from MPI_Init to MPI_Finalize; "torch": from the end of init_process_group to
+    # the rank's end; "regions": T is the elapsed time
+    source: str
     span_sec: float
     mean_work_sec: float
     max_work_sec: float
@@ -80,6 +85,9 @@ def efficiency(records: Records) -> Efficiency | None:
     ranks = overview(records)
     has_mpi = ranks["mpi_span_sec"].notna().any() and not why_unused(records)
     span = "mpi_span_sec" if has_mpi else "elapsed_sec"
+    source = "mpi" if has_mpi else "regions"
+    if not has_mpi and records.facts(facts.GROUP_START_SEC):
+        ranks, source = _since_process_group(records, ranks), "torch"
     rows = ranks.dropna(subset=[span, "work_sec"])
     work = rows["work_sec"].to_numpy()
     span_sec = float(rows[span].max())
@@ -91,7 +99,7 @@ def efficiency(records: Records) -> Efficiency | None:
         parallel=mean / span_sec,
         load_balance=mean / most if most else 1.0,
         communication=most / span_sec,
-        source="mpi" if has_mpi else "regions",
+        source=source,
         span_sec=span_sec,
         mean_work_sec=mean,
         max_work_sec=most,
@@ -100,6 +108,17 @@ def efficiency(records: Records) -> Efficiency | None:
         serialisation=None if ideal_sec is None else most / ideal_sec if ideal_sec else 1.0,
         transfer=None if ideal_sec is None else ideal_sec / span_sec,
     )
+
+
+def _since_process_group(records: Records, ranks: pd.DataFrame) -> pd.DataFrame:
+    """The ranks' times without their imports, and their waiting for one another to start."""
+    start_sec = ranks["rank"].map(records.facts(facts.GROUP_START_SEC)).fillna(0.0)
+    calls = collectives(records)
+    waited = calls[calls["call"] == JOINING_GROUP].groupby("rank")["time_sec"].sum()
+    worked_sec = (start_sec - ranks["rank"].map(waited).fillna(0.0)).clip(lower=0)
+    elapsed_sec = ranks["elapsed_sec"] - start_sec
+    work_sec = (ranks["work_sec"] - worked_sec).clip(lower=0, upper=elapsed_sec)
+    return ranks.assign(elapsed_sec=elapsed_sec, work_sec=work_sec)
 
 
 def _ideal_sec(records: Records, ranks: Array, work_sec: Array, span_sec: float) -> float | None:

@@ -1,6 +1,7 @@
 """torch.distributed's calls: their totals, and how far the rank has come in each group."""
 
 from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
+from hpcprof.store.facts import GROUP_START_SEC
 from hpcprof.store.schema import NAN, TorchCall, TorchGroup
 from hpcprof.store.sheet import Sheet
 from hpcprof.text import DDP_REDUCTION, JOINING_GROUP
@@ -76,6 +77,8 @@ class TorchCallCollector(Collector):
         if entered and entered.start is not None:
             self._totals[self._key(entered)][2] += round((left.moment - entered.start) * 1e9)
             self._finished.append(self._for_waits(entered, left.moment))
+            if entered.call == JOINING_GROUP and GROUP_START_SEC not in self.sheet.facts:
+                self.sheet.fact(GROUP_START_SEC, left.moment - self.rank.start)
 
     def _for_waits(self, entered: EnteredCollective, end: float | None) -> InCollective:
         call, site, group, number, _, start = entered

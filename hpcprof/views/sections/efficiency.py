@@ -15,6 +15,11 @@ from hpcprof.views.sections import section
 ACCEPTABLE = 0.8  # the POP centre's threshold
 _WORTH_SPLITTING = 0.95
 _MOST_LYING_BARS = 8
+_BASES = {
+    "mpi": "from MPI_Init to MPI_Finalize",
+    "torch": "from init_process_group on",
+    "regions": "from wait=True regions",
+}
 
 
 @section(50, ("efficiency", "waiting_not_observed"))
@@ -28,7 +33,7 @@ def efficiency(run: RunAnalysis, detail: Detail) -> Section | None:
     work = f"A rank works {seconds(found.mean_work_sec)} and waits {seconds(wait_sec)}"
     if found.n_ranks > 1:
         work += f" on average; rank {found.max_work_rank} works most, {seconds(found.max_work_sec)}"
-    basis = "from MPI_Init to MPI_Finalize" if found.source == "mpi" else "from wait=True regions"
+    basis = _BASES[found.source]
     if found.n_ranks < run.n_ranks:
         basis += f", over {found.n_ranks:,} of {run.n_ranks:,} ranks"
     is_split = found.n_ranks > 1 and found.transfer is not None
