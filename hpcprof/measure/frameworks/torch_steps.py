@@ -16,10 +16,11 @@ from time import monotonic
 from typing import Any
 
 from hpcprof.measure.api.monitor import Monitor
-from hpcprof.measure.frameworks import step_totals, torch_loaders, when_imported
+from hpcprof.measure.frameworks import collective_log, step_totals, torch_loaders, when_imported
 from hpcprof.measure.frameworks.batch_sizes import ready_made_size
 from hpcprof.measure.frameworks.passes import Pass
 from hpcprof.measure.frameworks.step_counter import StepCounter
+from hpcprof.measure.frameworks.wrapping import replace, uncompiled
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native import _timer
 from hpcprof.store import facts
@@ -141,7 +142,7 @@ class _Hooks:
 
 
 def _waited_sec() -> float:
-    return _timer.thread_wait_sec()
+    return _timer.thread_wait_sec() + collective_log.waited_sec()
 
 
 def _reading_of(iterator: Any) -> _Reading:
@@ -335,35 +336,14 @@ def _lightning_ends(hooks: _Hooks, loop: Any) -> None:
         hooks.counter.ended(one, monotonic(), is_exact=True)
 
 
-def _replace(owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
-    """Another version of a library may lack the function. Its hook is then done without."""
-    if original := getattr(owner, name, None):
-        wrapper: Any = functools.wraps(original)(_uncompiled(wrap(original), False))
-        # torch.compile leaves the graph for all of these functions, and must not read ours either.
-        wrapper._torchdynamo_disable, wrapper._torchdynamo_disable_msg = True, None
-        setattr(owner, name, wrapper)
-
-
-def _uncompiled(function: Function, with_callees: bool) -> Function:
-    """Keep torch.compile out of a function. `torch.compiler.disable` takes a second to load."""
-    frames = getattr(getattr(_torch._C, "_dynamo", None), "eval_frame", None)
-    if frames is not None and hasattr(frames, "set_code_exec_strategy"):
-        skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-        strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)
-        frames.set_code_exec_strategy(function.__code__, strategy)
-    elif frames is not None and hasattr(frames, "skip_code"):
-        frames.skip_code(function.__code__)
-    return function
-
-
 def _hook_accelerate(module: Any) -> None:
     mixin = getattr(module, "DataLoaderStateMixin", None)
-    _replace(mixin, "begin", _preceded_by(_accelerate_begins))
-    _replace(mixin, "end", _preceded_by(_accelerate_ends))
+    replace(mixin, "begin", _preceded_by(_accelerate_begins))
+    replace(mixin, "end", _preceded_by(_accelerate_ends))
 
 
 def _hook_lightning(loop: str, module: Any) -> None:
-    _replace(getattr(module, loop, None), "on_run_end", _preceded_by(_lightning_ends))
+    replace(getattr(module, loop, None), "on_run_end", _preceded_by(_lightning_ends))
 
 
 def _hook_libraries() -> None:
@@ -372,7 +352,7 @@ def _hook_libraries() -> None:
         for module, loop in _LIGHTNING_ENDS:
             when_imported(f"{package}.loops.{module}", functools.partial(_hook_lightning, loop))
     for module, name in _SAVERS:
-        when_imported(module, functools.partial(_replace, name=name, wrap=_in_saving))
+        when_imported(module, functools.partial(replace, name=name, wrap=_in_saving))
 
 
 def install(torch: Any) -> None:
@@ -393,14 +373,14 @@ def install(torch: Any) -> None:
         channel.send_fact(facts.STEPS_NOT_OBSERVED, why)
         return
     for function in (_Hooks.call, _reading_of, _dropped, _before_step, _after_step):
-        _uncompiled(function, True)
-    _uncompiled(_in_background, False)
-    _replace(loaders.DataLoader, "__iter__", _in_iter)
-    _replace(iterator, "__next__", _in_next)
-    _replace(iterator, "_next_index", _noting_size)
-    _replace(iterator, "_reset", _forgetting_sizes)
-    _replace(torch.autograd, "backward", _in_backward)
-    _replace(torch.serialization, "save", _in_saving)
+        uncompiled(function, True)
+    uncompiled(_in_background, False)
+    replace(loaders.DataLoader, "__iter__", _in_iter)
+    replace(iterator, "__next__", _in_next)
+    replace(iterator, "_next_index", _noting_size)
+    replace(iterator, "_reset", _forgetting_sizes)
+    replace(torch.autograd, "backward", _in_backward)
+    replace(torch.serialization, "save", _in_saving)
     torch.save = torch.serialization.save
     before(_before_step)
     after(_after_step)

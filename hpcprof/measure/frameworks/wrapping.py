@@ -14,7 +14,10 @@ def replace(owner: Any, name: str, wrap: Callable[[Function], Function]) -> None
         wrapper = wrap(original)
         # By this name pybind11 knows a call of the base class's method from an override of it.
         wrapper.__code__ = wrapper.__code__.replace(co_name=name)
-        setattr(owner, name, functools.wraps(original)(uncompiled(wrapper, False)))
+        hook: Any = functools.wraps(original)(uncompiled(wrapper, False))
+        # torch.compile leaves the graph for all of these functions, and must not read ours either.
+        hook._torchdynamo_disable, hook._torchdynamo_disable_msg = True, None
+        setattr(owner, name, hook)
 
 
 def uncompiled(function: Function, with_callees: bool) -> Function:
