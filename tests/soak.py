@@ -1,6 +1,7 @@
 """Kill real jobs at seeded random moments, and check what each one leaves: `python -m tests.soak`.
 
 No run may be unreadable, no count higher than the truth, and nothing of hpcprof's left behind.
+In every second job the journals move on to a new segment every few ticks.
 One more job runs into a real Slurm time limit meanwhile, which takes a minute and a half.
 """
 
@@ -171,7 +172,7 @@ def soak(kills, seed, first, home):
     while states.total() + failures < kills:
         number += 1
         kill = Kill.draw(seed, number)
-        victim = Victim(home / str(number), "none", RANKS, steps=STEPS)
+        victim = Victim(home / str(number), "none", RANKS, steps=STEPS, compacting=number % 2 == 1)
         try:
             if carry_out(kill, victim, stage_sec[kill.launcher]):
                 state, lost = check(kill, victim)

@@ -1,5 +1,6 @@
 """Merging ranks' rows: trees into one tree, and figures into their spread over ranks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,15 +90,15 @@ def total(groups: Array, values: Array, size: int) -> Array:
     return np.where(np.bincount(groups, known, size) > 0, added, np.nan)
 
 
-def find_rows(table: Array, ranks: Array, rows: Array) -> Array:
+def find_rows(table: Array | Mapping[str, Array], ranks: Array, rows: Array) -> Array:
     """Where in `table` these ranks' numbered rows are; -1 for one that is not there."""
-    if not len(table):
+    if not len(table["rank"]):
         return np.full(len(ranks), -1)
-    owners = table["rank"].astype(np.intp)
+    owners = table["rank"].astype(np.intp, copy=False)
     counts = np.bincount(owners, minlength=ranks.max(initial=0) + 1)
     ends = np.cumsum(counts)
     if (table["row"][ends[counts > 0] - 1] == counts[counts > 0] - 1).all():  # no row is missing
-        ranks = ranks.astype(np.intp)
+        ranks = ranks.astype(np.intp, copy=False)
         return np.where((rows >= 0) & (rows < counts[ranks]), (ends - counts)[ranks] + rows, -1)
     have = (table["rank"].astype(np.int64) << 32) + table["row"]
     want = (ranks.astype(np.int64) << 32) + rows
@@ -119,15 +120,15 @@ class Forest:
 ORPHAN = -2
 
 
-def merge_trees(table: Array, labels: Array) -> Forest:
+def merge_trees(table: Array | Mapping[str, Array], labels: Array) -> Forest:
     """Give one node to all rows that have the same labels from the top down."""
     # A parent is always written before its child, which also rules out cycles.
-    parents, labels = table["parent"].copy(), np.ascontiguousarray(labels)
+    parents, labels = np.ascontiguousarray(table["parent"]), np.ascontiguousarray(labels)
     parent_row = find_rows(table, table["rank"], np.where(parents < table["row"], parents, -1))
     above = np.where(parents < 0, -1, ORPHAN)
     depth = _depths(parent_row)
     order = np.argsort(depth.astype(np.min_scalar_type(depth.max(initial=0))), kind="stable")
-    node_of_row = np.zeros(len(table), np.int64)
+    node_of_row = np.zeros(len(labels), np.int64)
     firsts, n_nodes = [], 0
     for level, rows in enumerate(np.split(order, np.cumsum(np.bincount(depth))[:-1])):
         if level:
@@ -137,7 +138,9 @@ def merge_trees(table: Array, labels: Array) -> Forest:
         n_nodes += len(first)
         firsts.append(rows[first])
     first_row = np.concatenate(firsts)
-    return Forest(node_of_row, parent_row, first_row, above[first_row], depth[first_row])
+    return Forest(
+        node_of_row, parent_row, first_row, above[first_row], depth[first_row].astype(int)
+    )
 
 
 def with_descendants(forest: Forest, own: Array) -> Array:
@@ -150,12 +153,13 @@ def with_descendants(forest: Forest, own: Array) -> Array:
 
 
 def _depths(parent_row: Array) -> Array:
-    depth = (parent_row >= 0).astype(np.int64)
-    ancestor = parent_row.copy()
-    while len(rows := np.flatnonzero(ancestor >= 0)):  # each pass doubles the reach
-        depth[rows] += depth[ancestor[rows]]
-        ancestor[rows] = ancestor[ancestor[rows]]
-    return depth
+    # One more row, which -1 leads to, stands above all trees.
+    ancestor = np.append(parent_row, -1)
+    depth = (ancestor >= 0).astype(np.int32)
+    while ancestor.max() >= 0:  # each pass doubles the reach
+        depth += depth.take(ancestor)
+        ancestor = ancestor.take(ancestor)
+    return depth[:-1]
 
 
 def spread(groups: Array, ranks: Array, values: Array, size: int) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """A snapshot's raw tables as DataFrames, its facts as values, and the readers that use them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hpcprof.store.chunks import in_parallel
 from hpcprof.store.facts import Key, Value
 from hpcprof.store.schema import TABLES
 from hpcprof.store.snapshot import Snapshot
 
 Array = NDArray[Any]
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 8192
+_TASK_ROWS = 32 * _BLOCK_ROWS
 
 
 def observed(values: Array, scale: float = 1.0) -> Array:
@@ -55,6 +57,11 @@ class Records:
             self._tables[name] = self._snapshot.table(name)
         return self._tables[name]
 
+    def columns(self, name: str, *names: str) -> dict[str, Array]:
+        """Copies of a table's columns. Of a large table, this is much faster than one by one."""
+        table = self.table(name)
+        return _split(table, {c: float if table[c].dtype.kind == "f" else int for c in names}, None)
+
     def texts(self, codes: Array) -> Array:
         if len(self._texts) < len(self._snapshot.texts):  # a table read late may bring its own
             self._texts = np.array(self._snapshot.texts, dtype=object)
@@ -78,15 +85,10 @@ class Records:
     def _frame(self, name: str, table: Array, order: Array | None) -> pd.DataFrame:
         optional = [c for c, default in TABLES[name]._field_defaults.items() if default == -1]
         kinds = {"rank": int, **TABLES[name].__annotations__} | dict.fromkeys(optional, float)
-        columns = {c: np.empty(len(table), float if k is float else int) for c, k in kinds.items()}
-        # A block at a time, so that each row comes from memory once and not once a column.
-        for start in range(0, len(table), _BLOCK_ROWS):
-            part = slice(start, start + _BLOCK_ROWS)
-            block = table[part] if order is None else table.take(order[part])
-            for column, values in columns.items():
-                values[part] = block[column]
+        dtypes = {column: float if kind is float else int for column, kind in kinds.items()}
+        columns = _split(table, dtypes, order)
         for column in optional:
-            columns[column][columns[column] < 0] = np.nan
+            np.copyto(columns[column], np.nan, where=columns[column] < 0)
         columns |= {c: self.texts(columns[c]) for c, kind in kinds.items() if kind is str}
         return pd.DataFrame(columns, copy=False)
 
@@ -150,6 +152,21 @@ def reader(function: Reader) -> Reader:
         raise ValueError(f"a table of Run is named {function.__name__} already")
     READERS[function.__name__] = once(function)
     return READERS[function.__name__]
+
+
+def _split(table: Array, dtypes: Mapping[str, type], order: Array | None) -> dict[str, Array]:
+    """A block at a time, so that each row comes from memory once and not once a column."""
+    columns = {name: np.empty(len(table), dtype) for name, dtype in dtypes.items()}
+
+    def copy(first: int) -> None:
+        for start in range(first, min(first + _TASK_ROWS, len(table)), _BLOCK_ROWS):
+            part = slice(start, start + _BLOCK_ROWS)
+            block = table[part] if order is None else table.take(order[part])
+            for name, values in columns.items():
+                values[part] = block[name]
+
+    list(in_parallel(copy, range(0, len(table), _TASK_ROWS)))
+    return columns
 
 
 def _parse(text: str) -> Any:

@@ -3,9 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 from hpcprof.store.table import KEY, Array, Table, opaque, without_sequence
 
+Result = TypeVar("Result")
 FORMAT = b"hpcprof"
 RAW = "raw"  # the group of all that hpcprof itself reads back
 # A flush writes these, then the tables, then the progress. Readers go the other way, so whatever
@@ -79,15 +80,20 @@ class Profile:
         """A table of a closed profile, without `sequence`. None if its rows are not in order."""
         if not self.progress.closed or name not in self._tables:
             return None
-        dataset, at, previous = self._dataset(name), 0, -1
+        dataset = self._dataset(name)
         result = np.empty(len(dataset), DTYPES[name].descr[1:])
-        for part in _parts(dataset):
+
+        def place(at: int, part: Array) -> tuple[int, int] | None:
             rows = _checked(name, _with_our_columns(name, part))
-            keys = (rows["rank"].astype(np.int64) << 32) + rows["row"]
-            if (np.diff(keys, prepend=previous) <= 0).any() or rows["row"].min() < 0:
-                return None
             opaque(result)[at : at + len(rows)] = without_sequence(rows)
-            at, previous = at + len(rows), keys[-1]
+            keys = (rows["rank"].astype(np.int64) << 32) + rows["row"].astype(np.uint32)
+            return (keys[0], keys[-1]) if (keys[1:] > keys[:-1]).all() else None
+
+        previous = -1
+        for bounds in _parts(dataset, place):
+            if bounds is None or bounds[0] <= previous:
+                return None
+            previous = bounds[1]
         return result
 
     def outline(self) -> Array | None:
@@ -95,19 +101,18 @@ class Profile:
         if f"{RAW}/{outline.NAME}" not in self._file:
             return None
         dataset = self._dataset(outline.NAME, like="resources")
-        parts = (_checked("resources", _with_our_columns("resources", p)) for p in _parts(dataset))
-        return _filled(np.empty(len(dataset), DTYPES["resources"]), parts)
+        return _whole(dataset, "resources")
 
     def merge_table(self, name: str, table: Table) -> None:
         if name not in self._tables:
             return
         dataset = self._dataset(name)
         table.reserve(len(dataset) * 5 // 4)  # with room for the journals' rows
-        for rows in _parts(dataset):
-            table.merge(_checked(name, _with_our_columns(name, rows)))
+        for rows in _parts(dataset, lambda _, part: _checked(name, _with_our_columns(name, part))):
+            table.merge(rows)
 
     def merge_texts(self, merged: Merged) -> None:
-        numbers = _checked(TEXT_CODES, self._read(TEXT_CODES))
+        numbers = self._read(TEXT_CODES)
         ends = self._read("text_ends").tolist()
         heap = self._read("text_bytes").tobytes()
         bounds = list(itertools.pairwise([0, *ends]))
@@ -147,24 +152,26 @@ class Profile:
         return dataset
 
     def _read(self, name: str) -> Array:
-        dataset = self._dataset(name)
-        return _filled(np.empty(len(dataset), LAYOUT[name]), _parts(dataset))
+        return _whole(self._dataset(name), name)
 
 
-def _filled(rows: Array, parts: Iterator[Array]) -> Array:
-    at = 0
-    for part in parts:
-        opaque(rows)[at : at + len(part)] = opaque(part)
-        at += len(part)
-    return rows
+def _whole(dataset: Any, name: str) -> Array:
+    result = np.empty(len(dataset), LAYOUT[name])
+
+    def place(at: int, part: Array) -> None:
+        rows = _checked(name, _with_our_columns(name, part)) if name in DTYPES else part
+        opaque(result)[at : at + len(rows)] = opaque(rows)
+
+    list(_parts(dataset, place))
+    return result
 
 
-def _parts(dataset: Any) -> Iterator[Array]:
-    """A dataset's rows, some whole chunks at a time."""
+def _parts(dataset: Any, use: Callable[[int, Array], Result]) -> Iterator[Result]:
+    """Give `use` a dataset's rows and their place, some whole chunks at a time, in any thread."""
     length, dtype, file_type = len(dataset), dataset.dtype, dataset.id.get_type()
     (chunk,) = dataset.chunks or (1,)
     if length > 4 * chunk and hdf5.is_shuffled_and_deflated(dataset):
-        yield from _unpacked(dataset, chunk)
+        yield from _unpacked(dataset, chunk, use)
         return
     step = max(_PART_BYTES // (chunk * dtype.itemsize), 1) * chunk
     source = dataset.id.get_space()
@@ -172,19 +179,19 @@ def _parts(dataset: Any) -> Iterator[Array]:
         rows = np.zeros(min(step, length - start), dtype)
         source.select_hyperslab((start,), rows.shape)
         dataset.id.read(hdf5.load_h5py().h5s.create_simple(rows.shape), source, rows, file_type)
-        yield rows
+        yield use(start, rows)
 
 
-def _unpacked(dataset: Any, chunk: int) -> Iterator[Array]:
+def _unpacked(dataset: Any, chunk: int, use: Callable[[int, Array], Result]) -> Iterator[Result]:
     """HDF5's own filters would take three times as long, and use one core."""
     length, dtype = len(dataset), dataset.dtype
 
-    def unpack(start: int) -> Array:
+    def unpack(start: int) -> Result:
         skipped_filters, data = dataset.id.read_direct_chunk((start,))
         rows: Array = (
             dataset[start : start + chunk] if skipped_filters else chunks.unpack(data, chunk, dtype)
         )
-        return rows[: length - start]
+        return use(start, rows[: length - start])
 
     return chunks.in_parallel(unpack, range(0, length, chunk))
 

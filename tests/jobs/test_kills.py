@@ -74,3 +74,22 @@ def test_the_writer(launcher, tmp_path):
         run_job(["hpcprof", "recover", victim.out], check=True)
         assert not (victim.out / "journal").exists()
         assert_exact(hpcprof.load(victim.out), victim)
+
+
+@pytest.mark.slow
+def test_a_kill_after_the_journal_has_dropped_its_first_segments(tmp_path):
+    victim = Victim(tmp_path, "outside", compacting=True)
+
+    def has_dropped_two():
+        names = {path.name for path in victim.out.glob("journal/*.hpj")}
+        return names and all("+" in name and not name.endswith("+1.hpj") for name in names)
+
+    with victim.start("mpiexec") as job:
+        job.wait_until(lambda: victim.is_recorded(victim.steps + 2))  # past the last epoch
+        job.wait_until(has_dropped_two)
+        job.kill()
+    assert_keeps_what_was_recorded(hpcprof.load(victim.out), victim)
+    (victim.out / "profile.h5").unlink(missing_ok=True)
+    run = hpcprof.load(victim.out)
+    assert_keeps_what_was_recorded(run, victim)
+    assert run.epochs.groupby("rank").size().tolist() == [4, 4], "a series from before the moves"

@@ -28,6 +28,7 @@ class Victim:
     profiled: bool = True
     steps: int = STEPS
     interval_sec: float = INTERVAL_SEC
+    compacting: bool = False  # the journal moves on every few ticks, and not every few hundred
 
     @property
     def out(self):
@@ -36,6 +37,8 @@ class Victim:
     def command(self):
         self.directory.mkdir(parents=True, exist_ok=True)
         profiler = ["hpcprof", "run", "--quiet", "-o", self.out, "--interval", self.interval_sec]
+        if self.compacting:
+            profiler[:1] = PYTHON, program("small_segments.py")
         arguments = [program("victim.py"), self.fault, self.directory, self.steps]
         return [*(profiler if self.profiled else [PYTHON]), *arguments]
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from hpcprof.analysis.grouping import ORPHAN, find_rows, merge_trees, number_groups, spread, total
 from hpcprof.analysis.records import Array, Records, observed, once, reader, seconds
+from hpcprof.store.schema import Region
 from hpcprof.text import escape_name
 
 PERCENTILES = (50, 90, 99)
@@ -14,7 +15,7 @@ LOST_PARENT = "\\?"  # no escaped name can spell this
 @once
 def paths_by_rank(records: Records) -> pd.DataFrame:
     """`operations` without the percentiles, which are costly."""
-    table = records.table("regions")
+    table = records.columns("regions", "rank", "row", *Region._fields)
     forest = merge_trees(table, table["name"])
     paths: list[str] = []
     names = records.texts(table["name"][forest.first_row])
@@ -22,31 +23,32 @@ def paths_by_rank(records: Records) -> pd.DataFrame:
         above = [paths[parent]] if parent >= 0 else [LOST_PARENT] if parent == ORPHAN else []
         paths.append("/".join([*above, escape_name(name)]))
 
-    time_sec = seconds(table["time_ns"])
+    del table["name"], table["parent"], table["row"]  # a large run has little memory to spare
+    time_sec = seconds(table.pop("time_ns"))
     is_child = forest.parent_row >= 0
-    in_children = np.bincount(forest.parent_row[is_child], time_sec[is_child], len(table))
+    in_children = np.bincount(forest.parent_row[is_child], time_sec[is_child], len(time_sec))
     sees_waiting = np.isin(table["rank"], records.table("mpi_status")["rank"])
     sees_waiting |= table["is_wait"].any()
-    wait_sec = np.where(sees_waiting, np.minimum(seconds(table["wait_ns"]), time_sec), np.nan)
+    wait_sec = np.where(sees_waiting, np.minimum(seconds(table.pop("wait_ns")), time_sec), np.nan)
     finished = table["counts"] > (table["open_ns"] >= 0)
     measured = np.where(table["memory_counts"] > 0, table["memory_counts"], np.nan)
     return pd.DataFrame(
         {
-            "rank": table["rank"].astype(np.int64),
+            "rank": table["rank"],
             "operation": pd.Series(names).array.take(forest.node_of_row),
             "path": pd.Series(np.array(paths, dtype=object)).array.take(forest.node_of_row),
-            "counts": table["counts"].copy(),
+            "counts": table["counts"],
             "time_sec": time_sec,
             "self_sec": np.maximum(time_sec - in_children, 0.0),
             "wait_sec": wait_sec,
             "work_sec": time_sec - wait_sec,
-            "min_sec": np.where(finished, seconds(table["min_ns"]), np.nan),
-            "max_sec": np.where(finished, seconds(table["max_ns"]), np.nan),
+            "min_sec": np.where(finished, seconds(table.pop("min_ns")), np.nan),
+            "max_sec": np.where(finished, seconds(table.pop("max_ns")), np.nan),
             "open_sec": seconds(table["open_ns"]),
-            "memory_mb": table["memory_bytes"] / measured / 2**20,
-            "memory_peak_bytes": observed(table["memory_peak_bytes"]),
+            "memory_mb": table.pop("memory_bytes") / measured / 2**20,
+            "memory_peak_bytes": observed(table.pop("memory_peak_bytes")),
             "is_wait": table["is_wait"] != 0,
-            "task_no": table["task_no"].copy(),
+            "task_no": table["task_no"],
             "depth": forest.depth[forest.node_of_row],
             "node": forest.node_of_row,
             "parent": np.maximum(forest.parent, -1)[forest.node_of_row],

@@ -16,7 +16,6 @@ from hpcprof.store import facts, framing, profile_writer, rundir
 from hpcprof.store.merged import Merged
 from hpcprof.store.plain_tables import MIRRORS
 from hpcprof.store.snapshot import Snapshot
-from hpcprof.store.table import Array, grown
 from hpcprof.text import parse_ranges
 
 ROUND_SEC = 0.4  # at least, between rounds of following and flushing
@@ -24,11 +23,14 @@ MAX_ROUND_SEC = 60.0
 START_SEC = 5.0  # until then ranks are still arriving, so rounds do not wait for a tick
 CORE_SHARE = 0.02  # rounds are spaced so that they take this much of a core
 LAZY_ROUNDS = 8  # the journals are read once in so many rounds while the gather brings everything
-# Readers take from the journals what the profile lacks. So while those have every batch, a round
-# flushes only the tables for plain HDF5 tools, and the rest may lag by a share of the job's age.
-RAW_LAG_SHARE, MAX_RAW_LAG_SEC = 0.5, 15.0
+# Readers take from the journals what the profile lacks. So while those have every batch, the
+# profile may lag by a share of the job's age: a little in the tables for plain HDF5 tools, which
+# each round flushes, and more in the rest.
+LAG_SHARE, MAX_LAG_SEC = 0.1, 5.0
+RAW_LAG_SHARE, MAX_RAW_LAG_SEC = 0.5, 30.0
 LINGER_SEC = 3.0  # after rank 0's end, for the other ranks' last batches
 _POLL_SEC = 0.005
+_PIPE_BYTES = 1 << 16
 _MANY_RANKS = 64  # with more, closing is worth several cores
 _LAST_READ_BYTES = 32 << 20  # a node's whole journal: its last batches make the others needless
 
@@ -40,7 +42,7 @@ class Writer:
         self._unfinished = b""
         self._live: profile_writer.LiveProfile | None = None
         self._flushed: object = None
-        self._heard: Array = np.zeros(0)  # by rank, when the gather last brought it
+        self._heard: dict[int, float] = {}  # by rank, when the gather last brought it
         self._gaps = self._n_restarts = 0
         self._followed = -math.inf
         self._lazy_rounds = 0
@@ -63,8 +65,8 @@ class Writer:
             self._round()
             pause = (time.process_time() - started) / CORE_SHARE
             due = time.monotonic() + min(max(pause, self._shortest_pause_sec()), MAX_ROUND_SEC)
-            if self._is_journaled and not any(len(self._merged.tables[t]) for t in MIRRORS):
-                due = max(due, self._raw_due)
+            if self._is_journaled:
+                due = max(due, self._latest_round())
         ended_at = time.monotonic()
         self._linger()
         self._close()
@@ -106,6 +108,12 @@ class Writer:
             self._live.flush_mirrors()
         self._mirrored = merged.n_batches
 
+    def _latest_round(self) -> float:
+        if not any(len(self._merged.tables[name]) for name in MIRRORS):
+            return self._raw_due
+        now = time.monotonic()
+        return now + min(LAG_SHARE * (now - self._started), MAX_LAG_SEC)
+
     def _shortest_pause_sec(self) -> float:
         """Most rounds between two ticks find nothing, but the profile must not lag far behind."""
         status = self._merged.tables["status"].rows
@@ -116,26 +124,28 @@ class Writer:
 
     def _listen(self, until: float) -> bool:
         """Take frames from the pipe. False at its end, which is that of rank 0."""
+        waiting: list[bytes] = []  # merged together, which takes far less time than one by one
+        n_bytes, is_open = 0, True
         while select.select([self._pipe], [], [], max(until - time.monotonic(), 0))[0]:
-            data = os.read(self._pipe, 1 << 20)
-            if not data:
-                return False
-            data = self._unfinished + data
+            if not (data := os.read(self._pipe, _PIPE_BYTES)):
+                is_open = False
+                break
+            data, now = self._unfinished + data, time.monotonic()
             frames, done = framing.split(data)
             self._unfinished = data[done:]
-            self._merged.add(frames, gathered=True)
-            heads = [framing.header(frame) for frame in frames]
-            ranks = [head.rank for head in heads if head.rank < framing.MAX_RANKS]
-            # A rank that cannot write its journal sends everything each time.
-            if any(head.flags & framing.CHECKPOINT == framing.WITH_SERIES for head in heads):
-                self._is_journaled, until = False, min(until, time.monotonic() + ROUND_SEC)
-            now = time.monotonic()
-            if ranks:
-                self._heard = grown(self._heard, max(ranks) + 1)
-                self._heard[ranks] = now
+            for head in map(framing.header, frames):
+                self._heard[head.rank] = now
+                # A rank that cannot write its journal sends everything each time.
+                if head.flags & framing.CHECKPOINT == framing.WITH_SERIES:
+                    self._is_journaled, until = False, min(until, now + ROUND_SEC)
+            waiting += frames
+            if (n_bytes := n_bytes + done) > _PIPE_BYTES:
+                self._merged.add(waiting, gathered=True)
+                waiting, n_bytes = [], 0
             if now > until + _POLL_SEC:
                 break
-        return True
+        self._merged.add(waiting, gathered=True)
+        return is_open
 
     def _follow_if_due(self) -> bool:
         has_all_ranks = 0 < len(self._merged.ranks) <= len(self._merged.tables["status"])
@@ -153,11 +163,13 @@ class Writer:
     def _gather_brings_all(self) -> bool:
         """It has left no gap, and no rank that is still running is late."""
         merged = self._merged
+        if not self._heard:
+            return False
         status = merged.tables["status"].rows
         status = status[status["rank"] < len(merged.ranks)]
         if merged.n_gaps != self._gaps or not 0 < len(merged.ranks) <= len(status):
             return False
-        heard = grown(self._heard, len(merged.ranks))[status["rank"]]
+        heard = np.array([self._heard.get(rank, 0.0) for rank in status["rank"].tolist()])
         in_time = (heard > 0) & (time.monotonic() - heard < 1.25 * status["interval_sec"])
         return bool(np.all(in_time | (merged.ranks["ended"][status["rank"]] > 0)))
 
