@@ -2,6 +2,7 @@
 
 "A day" is big_run's job, whose rank 3 is a straggler. "Crowded" fills what a page can hold: noise
 in every heat map, a dense matrix, GPUs, 1,500 regions, 2,000 stacks, and 40 phases and scalars.
+Every rank has regions, stacks and MPI calls of its own, also noise.
 Drawn is from the start of navigation to the first frame after the last plot, in a new browser.
 """
 
@@ -46,6 +47,7 @@ def crowded(directory):
             sheet.put(peer, s.MpiPeer(peer, int(1e5 * noise()) + 1, int(1e9 * noise())))
         sheet.put(0, s.MpiStatus(rank, N_RANKS, SEC, 0, 9600 * SEC, int(wait * SEC), 3))
         sheet.put(0, s.Gpu(f"GPU-{rank}", "NVIDIA H100", 9600.0, gpu, rss, rss, 2**36, 3e6))
+        _fill_own(sheet, noise)
         if rank < 2:  # what is merged over ranks takes the same room for any number of them
             _fill_merged(sheet, noise)
         used = {"cpu_sec": cpu, "wait_sec": wait, "peak_bytes": rss, "read_bytes": read}
@@ -53,6 +55,16 @@ def crowded(directory):
         run.cut([rank], last=True)
         run.sheets[rank] = None
     run.close()
+
+
+def _fill_own(sheet, noise):
+    """What the page keeps of each rank, for the reader who picks it."""
+    for i in range(24):
+        time_sec = 9000 / (1 + i) ** 1.2 * (0.5 + noise() / 2)
+        sheet.put(i, region(f"kernel_{i}", (i - 1) // 4 if i else -1, time_sec, time_sec * noise()))
+        sheet.put(i, s.Stack((i - 1) // 2 if i else -1, f"f{i}", "/src/a.py", i, noise(), noise()))
+    for i, call in enumerate(("MPI_Allreduce", "MPI_Send", "MPI_Recv")):
+        sheet.put(i, s.MpiCall(call, f"exchange (halo.c:{i})", 10**6, int(SEC * noise()), 10**9))
 
 
 def _fill_merged(sheet, noise):

@@ -4,7 +4,7 @@ Texts are plain, and each view escapes them. Only a text in a `View` needs `char
 
 The page does these for any section:
 - A table with a column whose key is "rank" or "host" follows the rank picker, with all of its rows.
-- So does a heat map whose y axis has the title "rank". One that bins ranks needs `View.by_rank`.
+- So does a plot whose y axis has the title "rank", if it is a heat map or has `View.by_rank`.
 - Plots whose x axis has the title "elapsed time (UNIT)" zoom together.
 """
 
@@ -148,11 +148,13 @@ class Table:
 
 @dataclass(frozen=True)
 class RankRows:
-    """Every rank's own row of a heat map that bins ranks. The page shows those that are picked."""
+    """Every rank's own row, for a plot that bins ranks or leaves some out. The page shows the rows
+    of the picked ranks as a heat map. The columns divide the range of the x axis evenly."""
 
-    values: np.ndarray  # rank by column, as the first trace's z would be with no binning
+    values: np.ndarray  # rank by column
     unit: str = ""
     names: Sequence[str] = ()  # if the values are codes from 0, what each stands for
+    colours: Sequence[str] = ()  # of the names; other values take the first trace's colour scale
     is_peak: bool = False  # if columns must be merged to save room: their highest, not their mean
 
 

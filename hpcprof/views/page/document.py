@@ -16,10 +16,10 @@ from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
 from hpcprof.views.charts.legend import looks
 from hpcprof.views.charts.parts import CONFIG
 from hpcprof.views.figures import percent, sentence
-from hpcprof.views.model import Block, Flame, Plot, Section
+from hpcprof.views.model import Block, Flame, Plot, Section, Table
 from hpcprof.views.page import packing
 from hpcprof.views.page.links import anchor, targets, within
-from hpcprof.views.page.tables import lay_out
+from hpcprof.views.page.tables import lay_out, spare_room
 
 
 def document(
@@ -42,6 +42,7 @@ def document(
         allowed.append(digest)
     environment = _environment()
     environment.globals["targets"] = targets(sections)
+    environment.globals["spare_room"] = spare_room([b for b in blocks if isinstance(b, Table)])
     return environment.get_template("page.html.j2").render(
         title=title,
         heading=heading,

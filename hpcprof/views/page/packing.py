@@ -51,25 +51,27 @@ def _rank_rows(rows: RankRows, room: int) -> dict[str, Any]:
     seen = rows.values[np.isfinite(rows.values)]
     low, high = (float(seen.min()), float(seen.max())) if len(seen) else (0.0, 0.0)
     step = 1.0 if rows.names else (high - low) / _LEVELS or 1.0
-    n_columns = rows.values.shape[1]
-    for factor in (n for n in range(1, n_columns + 1) if n_columns % n == 0 or n & n - 1 == 0):
+    for factor in range(1, rows.values.shape[1] + 1):
         levels = np.round((_merged(rows, factor) - low) / step)
         cells = zipped(np.nan_to_num(levels, nan=_NOT_OBSERVED).astype(np.uint8).tobytes())
         if len(cells) * 3 // 4 <= room:
             break
-    about = {"unit": rows.unit, "names": rows.names, "n_columns": levels.shape[1]}
-    return about | {"cells": cells, "low": low, "step": step, "factor": factor}
+    about = {
+        "width": factor / rows.values.shape[1],
+        "unit": rows.unit,
+        "names": rows.names,
+        "colours": rows.colours,
+    }
+    return about | {"cells": cells, "low": low, "step": step, "n_columns": levels.shape[1]}
 
 
 def _merged(rows: RankRows, factor: int) -> Array:
-    values = rows.values.astype(float)
     if factor == 1:
-        return values
-    padded = np.pad(values, [(0, 0), (0, -values.shape[1] % factor)], constant_values=np.nan)
-    groups = padded.reshape(len(values), -1, factor)
-    if rows.names:  # the commonest
-        counts = np.stack([(groups == code).sum(axis=2) for code in range(len(rows.names))])
-        return np.where(counts.any(axis=0), counts.argmax(axis=0), np.nan)
+        return rows.values
+    padding = [(0, 0), (0, -rows.values.shape[1] % factor)]
+    groups = np.pad(rows.values, padding, "edge").reshape(len(rows.values), -1, factor)
+    if rows.names:  # taking the commonest would hide whatever takes less than half of the time
+        return groups[:, :, factor // 2]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # cells of only NaN
         return np.asarray((np.nanmax if rows.is_peak else np.nanmean)(groups, axis=2))
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -10,13 +11,16 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from hpcprof.analysis.records import Array
 from hpcprof.views.aligned import MOST_NAME_CELLS, shorten
 from hpcprof.views.figures import plural
 from hpcprof.views.model import PAGE, Column, Table, Text, more
 from hpcprof.views.page.packing import compact
 
 MOST_ROWS = 512
-MOST_SPARE_ROWS = 24_576  # kept out of sight for the rank picker, the same number for each rank
+# Rows past those are kept out of sight for the rank picker, the same number for each rank.
+MOST_SPARE_ROWS = 24_576
+MOST_SPARE_BYTES = 1_200_000  # for all tables of a page together
 _LONG_NAME = 24
 _BREAKS = re.compile(r"(?<=::)|(?<=\w/)")  # where a long name may go on in the next line
 
@@ -31,21 +35,31 @@ class Layout:
     has_work: bool
     is_folded: bool  # some rows wait until the reader asks for all
     owner: str  # "rank" or "host", if the rank picker chooses among the rows by that column
-    spare: Any  # the rows that only the picker shows: their owners, and their HTML
+    spare: Any  # the rows that only the picker shows: their owners, then each column's cells
     invitation: str  # to use it
 
 
-def lay_out(table: Table) -> Layout:
+def spare_room(tables: Sequence[Table]) -> int:
+    """The bytes that one table's spare rows may take."""
+    return MOST_SPARE_BYTES // max(
+        sum(len(t.frame) > MOST_ROWS for t in tables if _owner_key(t)), 1
+    )
+
+
+def _owner_key(table: Table) -> str:
     keys = [column.key for column in table.columns]
-    owner = next((key for key in ("rank", "host") if key in keys and not table.is_tree), "")
-    priorities = table.priorities()
+    return next((key for key in ("rank", "host") if key in keys and not table.is_tree), "")
+
+
+def lay_out(table: Table, room_bytes: int) -> Layout:
+    owner, priorities = _owner_key(table), table.priorities()
     is_shown = priorities < (0 if table.only_if_picked else MOST_ROWS)
-    is_kept = is_shown.copy()
+    is_kept, turn = is_shown.copy(), np.zeros(len(priorities), int)  # among its owner's rows
     if owner:
         owners = table.frame[owner].iloc[order := np.argsort(priorities)]
-        each = max(MOST_SPARE_ROWS // max(owners.nunique(), 1), 1)
-        is_kept[order] |= owners.groupby(owners.to_numpy()).cumcount().to_numpy() < each
-    frame, is_shown = table.frame[is_kept], is_shown[is_kept]
+        turn[order] = owners.groupby(owners.to_numpy()).cumcount()
+        is_kept |= turn < max(MOST_SPARE_ROWS // max(owners.nunique(), 1), 1)
+    frame, is_shown, turn = table.frame[is_kept], is_shown[is_kept], turn[is_kept]
     columns, notes = table.observed(frame, PAGE)
     sorts = all(is_numeric_dtype(frame[c.key].infer_objects()) for c in columns if c.unit)
     cells = [_cells(column, frame, is_shown, sorts) for column in columns]
@@ -62,26 +76,36 @@ def lay_out(table: Table) -> Layout:
         marks.append([f' data-depth="{n}" style="--depth:{n}"' for n in frame["depth"]])
     names = [_owner(name) for name in frame[owner].tolist()] if owner else [""] * len(frame)
     marks.append([f' data-owner="{escape(name)}"' if owner else "" for name in names])
-    rows = [
-        f"<tr{''.join(attributes)}>{''.join(row)}</tr>"
-        for attributes, row in zip(zip(*marks, strict=True), zip(*cells, strict=True), strict=True)
+    shown = [
+        f"<tr{''.join(mark[i] for mark in marks)}>{''.join(column[i] for column in cells)}</tr>"
+        for i in np.flatnonzero(is_shown)
     ]
-    spare = [(names[i], rows[i]) for i in np.flatnonzero(~is_shown)]
+    spare, n_spare = _spare([names, *cells], np.flatnonzero(~is_shown), turn, room_bytes)
     invitation = ""
-    if spare and not table.only_if_picked:
-        hidden = plural(len(spare), f"more {table.noun}")
+    if n_spare and not table.only_if_picked:
+        hidden = plural(n_spare, f"more {table.noun}")
         invitation = f"({hidden}; pick ranks at the top of the page to see theirs)"
-    notes += more(len(table.frame) - len(frame), table.noun, PAGE)
-    shown = [rows[i] for i in np.flatnonzero(is_shown)]
+    notes += more(len(table.frame) - len(shown) - n_spare, table.noun, PAGE)
     looks = bool(np.isfinite(times[1]).any()), bool(work.any()), bool(folded.any())
-    return Layout(columns, shown, notes, sorts, *looks, owner, compact(spare), invitation)
+    return Layout(columns, shown, notes, sorts, *looks, owner, spare, invitation)
+
+
+def _spare(columns: list[list[str]], rows: Array, turn: Array, room_bytes: int) -> tuple[Any, int]:
+    """By column and in order of their owners, which compresses best. Each owner keeps a row."""
+    rows = rows[np.argsort([columns[0][i] for i in rows], kind="stable")]
+    while True:
+        packed = compact([[column[i] for i in rows] for column in columns])
+        n_bytes, each = len(str(packed)), turn[rows].max(initial=0) + 1
+        if n_bytes <= room_bytes or each == 1:
+            return packed, len(rows)
+        rows = rows[turn[rows] < max(each * room_bytes // n_bytes, 1)]
 
 
 def _owner(name: Any) -> str:
     return shorten(name, MOST_NAME_CELLS) if isinstance(name, str) else f"{name:.0f}"
 
 
-def _cells(column: Column, frame: pd.DataFrame, is_shown: np.ndarray, sorts: bool) -> list[str]:
+def _cells(column: Column, frame: pd.DataFrame, is_shown: Array, sorts: bool) -> list[str]:
     texts = column.texts(frame, PAGE)
     safe = {text: escape(shorten(text, MOST_NAME_CELLS).rstrip()) for text in set(texts)}
     if not column.unit:

@@ -34,7 +34,7 @@
   let zoomedSec = null; // the range of every axis of elapsed time
   const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-  // What a heat map that bins ranks needs instead, to show these ranks' own rows.
+  // A heat map of these ranks' own rows, for a plot that bins ranks or leaves some out.
   const unbinned = async (view, trace, ranks) => {
     const rows = view.by_rank;
     const cells = new Uint8Array(await (rows.read ??= unzip(rows.cells).arrayBuffer()));
@@ -42,12 +42,14 @@
     const read = (cell) => (cell === NOT_OBSERVED ? null : Number((rows.low + cell * rows.step).toFixed(decimals)));
     const z = ranks.map((r) => Array.from(cells.subarray(r * rows.n_columns, (r + 1) * rows.n_columns), read));
     const words = (value) => plain(rows.names[value] ?? `${view.label}: ${value} ${rows.unit}`);
-    const { x, x0 = 0, dx = 1 } = trace;
+    const [from, to] = view.layout.xaxis.range;
+    const [dx, n] = [(to - from) * rows.width, rows.colours.length];
+    const colorscale = rows.colours.flatMap((colour, i) => [[i / n, colour], [(i + 1) / n, colour]]);
     return {
+      ...(n ? { type: "heatmap", colorscale, zmin: -0.5, zmax: n - 0.5, showscale: false, hoverongaps: false } : trace),
       z,
-      ...(x
-        ? { x: x.filter((_, i) => i % rows.factor === 0 || i === x.length - 1) }
-        : { x0: x0 + (dx * (rows.factor - 1)) / 2, dx: dx * rows.factor }),
+      x0: from + dx / 2,
+      dx,
       text: z.map((row) => row.map(words)),
       customdata: undefined,
       hovertemplate: `rank %{y} at %{x:.4~r} ${view.clock?.unit ?? ""}<br>%{text}<extra></extra>`,
@@ -59,12 +61,13 @@
     const rowsOf = (key) => (Array.isArray(trace[key]) ? [[key, ranks.map((r) => trace[key][r] ?? [])]] : []);
     const own = view.by_rank
       ? await unbinned(view, trace, ranks)
-      : Object.fromEntries(["z", "text", "hovertext", "customdata"].flatMap(rowsOf));
+      : { ...trace, ...Object.fromEntries(["z", "text", "hovertext", "customdata"].flatMap(rowsOf)) };
     const [top, bottom] = [-0.5, ranks.length - 0.5];
     layout.yaxis = { title: layout.yaxis.title, type: "category", range: [bottom, top], showgrid: false };
     layout.annotations = [];
     layout.shapes = layout.shapes?.filter((it) => it.layer === "below").map((it) => ({ ...it, y0: top, y1: bottom }));
-    return { ...trace, ...own, y: ranks.map(String), ygap: Number(ranks.length <= 32) };
+    const key = (view.by_rank?.colours ?? []).map((color, i) => ({ type: "bar", name: plain(view.by_rank.names[i]), x: [null], marker: { color } }));
+    return [{ ...own, y: ranks.map(String), ygap: Number(ranks.length <= 32) }, ...key];
   };
 
   class Figure {
@@ -151,8 +154,8 @@
       const layout = { ...structuredClone(view.layout), margin, template };
       const isMap = first.type === "heatmap";
       const hasRows = view.by_rank || (Array.isArray(data[0].z) && data[0].z.length === DATA.hosts.length);
-      const isPicked = picked.ranks.length > 0 && isMap && layout.yaxis?.title?.text === "rank" && Boolean(hasRows);
-      if (isPicked) data = [await onlyPicked(view, data[0], layout)];
+      const isPicked = picked.ranks.length > 0 && layout.yaxis?.title?.text === "rank" && Boolean(hasRows);
+      if (isPicked) data = await onlyPicked(view, data[0], layout);
       if (isMap) layout.plot_bgcolor = "#f5f7f9"; // on a dark page too: the darker a cell, the more it holds
       const zoomed = ["xaxis", "yaxis"].filter((name) => this.zoomOf(name));
       for (const name of zoomed) layout[name] = { ...layout[name], range: [...this.zoomOf(name)], autorange: false };
@@ -160,7 +163,7 @@
       plot.style.height = isPicked ? `${70 + Math.max(120, Math.min(24 * picked.ranks.length, 384))}px` : this.heightPx;
       this.box.querySelector(".unzoom").classList.toggle("idle", !zoomed.length);
       this.box.querySelector(".variants").hidden = isPicked;
-      this.box.querySelector("figcaption").textContent = isPicked ? `${view.label} of ${picked.words}.` : view.note;
+      this.box.querySelector("figcaption").textContent = isPicked ? `Showing ${picked.words}.` : view.note;
       const isNew = !plot.on;
       if (!isNew && plot.layout.height !== plot.clientHeight) Object.assign(layout, { height: plot.clientHeight, autosize: true });
       await Plotly.react(plot, data, layout, DATA.config);

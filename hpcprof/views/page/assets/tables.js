@@ -102,10 +102,14 @@
       const owners = new Set(picked.ranks.map((rank) => String(byHost ? DATA.hosts[rank] : rank)));
       this.owners = owners.size ? owners : null;
       this.body.querySelectorAll(".spare").forEach((row) => row.remove());
-      // This HTML was written and escaped with the rest of the page.
-      const html = spare.filter(([owner]) => owners.has(owner)).map(([, row]) => row).join("");
-      const rows = [...element("tbody", { innerHTML: html }).rows];
-      for (const row of rows) row.classList.add("spare");
+      const [names, ...columns] = spare;
+      const asRow = (owner, i) => {
+        // This HTML was written and escaped with the rest of the page.
+        const row = element("tr", { className: "spare", innerHTML: columns.map((cells) => cells[i]).join("") });
+        row.dataset.owner = owner;
+        return row;
+      };
+      const rows = names.flatMap((owner, i) => (owners.has(owner) ? [asRow(owner, i)] : []));
       this.body.append(...rows);
       this.sort();
       this.select();
