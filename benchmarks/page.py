@@ -2,7 +2,7 @@
 
 "A day" is big_run's job, whose rank 3 is a straggler. "Crowded" fills what a page can hold: noise
 in every heat map, a dense matrix, GPUs, 1,500 regions, 2,000 stacks, and 40 phases and scalars.
-Every rank has regions, stacks and MPI calls of its own, also noise.
+Every rank has regions, stacks, states and MPI calls of its own, also noise.
 Drawn is from the start of navigation to the first frame after the last plot, in a new browser.
 """
 
@@ -21,6 +21,7 @@ from hpcprof.store import schema as s
 from tests.support.browser import chromium, darkest_ranks
 from tests.support.full_run import JOB, MIB, SEC, full_run, region
 from tests.support.simulated import SimulatedRun
+from tests.support.wide_run import put_moments
 
 N_RANKS = 4096
 _UNTIL_DRAWN = """
@@ -48,6 +49,7 @@ def crowded(directory):
         sheet.put(0, s.MpiStatus(rank, N_RANKS, SEC, 0, 9600 * SEC, int(wait * SEC), 3))
         sheet.put(0, s.Gpu(f"GPU-{rank}", "NVIDIA H100", 9600.0, gpu, rss, rss, 2**36, 3e6))
         _fill_own(sheet, noise)
+        put_moments(sheet, start, 9600.0, 256, 0.5)
         if rank < 2:  # what is merged over ranks takes the same room for any number of them
             _fill_merged(sheet, noise)
         used = {"cpu_sec": cpu, "wait_sec": wait, "peak_bytes": rss, "read_bytes": read}

@@ -6,14 +6,17 @@ took its recorder with it. Rank 0 logs long series, which are thinned by the rec
 
 import math
 import random
+from functools import cache
 
 from hpcprof.record.collectors.scalars import MAX_POINTS, _Key
+from hpcprof.store import instants
 from hpcprof.store import schema as s
 from hpcprof.store.facts import EXCEPTION, Raised
 from tests.support.full_run import JOB, MIB, SEC, region
 from tests.support.simulated import SimulatedRun
 
 N_RANKS, SLOW, FAILED = 600, 301, 5
+_slot_of_cell = cache(instants.slot_of_cell)
 _noise = random.Random(0)
 LOGGED = {
     "noise": [_noise.expovariate(1) for _ in range(100_000)],
@@ -48,6 +51,7 @@ def wide_run(directory):
         sheet.put(0, s.MpiCall("MPI_Waitall", "halo (a.c:7)", rank + 1, wait_ns, 0))
         sheet.put(0, s.MpiPeer((rank + 16) % N_RANKS, rank + 1, 128))
         _stacks(sheet, 100 * share)
+        put_moments(sheet, 1e9, 100.0, 32, share)
         for epoch in range(3 - (rank == FAILED)):
             time_sec = 4.0 if (rank, epoch) == (SLOW, 1) else 2.0
             sheet.put(epoch, s.Epoch("train", epoch, 10.0 * epoch, time_sec, 100.0))
@@ -60,6 +64,21 @@ def wide_run(directory):
     _log(run.sheets[0])
     run.cut()
     return run.directory
+
+
+def put_moments(sheet, start_unix_sec, elapsed_sec, most, share):
+    """At each instant the rank is in its first MPI call with the chance `share`, or else works."""
+    level, draw = instants.level_for(int(elapsed_sec * SEC), most), random.Random(sheet.rank).random
+    ends = (int((start_unix_sec + sec) * SEC) for sec in (0, elapsed_sec))
+    first, last = (ns >> instants.SLOT_BITS + level for ns in ends)
+    world = sheet.n_ranks << 32 | 1
+    sheet.put(None, s.MomentStatus(level))
+    sheet.put(world, s.Group(world))
+    for cell in range(first + 1, last):
+        is_in_mpi = draw() < share
+        kind, peer = (s.IN_MPI, s.WHOLE_GROUP) if is_in_mpi else (s.OUTSIDE, s.NO_PEER)
+        span = kind, 10**6, (1 + is_in_mpi) * 10**6, 0, 0, peer, 0, world, cell - first + is_in_mpi
+        sheet.put(cell, s.Moment(_slot_of_cell(cell, level), *span, "solve", "", "compute", ""))
 
 
 def _stacks(sheet, wait_sec):

@@ -8,7 +8,7 @@ import pandas as pd
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.charts.legend import LOOKS
 from hpcprof.views.charts.parts import axis, numbers, plain, time_unit, whole_ticks
-from hpcprof.views.model import PAGE, Detail, Plot, Section, View
+from hpcprof.views.model import PAGE, Detail, Plot, RankRows, Section, View
 from hpcprof.views.sections import section
 
 # Each state has the colour of a category of time.
@@ -23,6 +23,7 @@ _STATES = {
 }
 _MOST_RANKS = 16
 _MOST_BARS = 2400  # of all ranks; past that, equally spaced points of time stand for the rest
+_MOST_CELLS = 1 << 20  # of all ranks, for the rank picker
 _MOST_LETTERS = 80
 
 
@@ -34,7 +35,7 @@ def states(run: RunAnalysis, detail: Detail) -> Section | None:
     rows = run.timeline[run.timeline["rank"].isin(ranks)]
     if rows.empty:
         return None
-    end_sec = float(rows["end_sec"].max())
+    end_sec = float(run.timeline["end_sec"].max())
     rows, (unit, unit_sec) = _thinned(rows, end_sec, len(ranks)), time_unit(end_sec)
     traces = [
         _bars(state, own, ranks, unit_sec) for state, own in rows.groupby("state", sort=False)
@@ -52,7 +53,10 @@ def states(run: RunAnalysis, detail: Detail) -> Section | None:
     about = "From samples, so short steps show only in part. Drag to zoom; hover for the place."
     if len(ranks) < len(run.waits):
         about += f" These {len(ranks)} ranks caused the most waiting, or waited the most."
-    plot = Plot("states", "", [View(traces, layout, note=about)], 110 + 22 * len(ranks))
+        about += " Pick any other at the top of the page."
+    by_rank = _of_every_rank(run, end_sec) if len(ranks) < run.n_ranks else None
+    view = View(traces, layout, note=about, by_rank=by_rank)
+    plot = Plot("states", "", [view], 110 + 22 * len(ranks))
     return Section("What ranks were doing", [plot], "on one clock")
 
 
@@ -60,6 +64,20 @@ def _chosen(waits: pd.DataFrame) -> list[int]:
     late = waits.sort_values("caused_sec", ascending=False)["rank"].tolist()[: _MOST_RANKS // 2]
     waiting = waits.sort_values("time_sec", ascending=False)["rank"].tolist()
     return sorted(list(dict.fromkeys(late + waiting))[:_MOST_RANKS])
+
+
+def _of_every_rank(run: RunAnalysis, end_sec: float) -> RankRows:
+    """Each rank's state at equally spaced points of time."""
+    rows, n_columns = run.timeline, int(np.clip(_MOST_CELLS // run.n_ranks, 256, 1024))
+    codes, names = pd.factorize(rows["state"])
+    # All ranks on one axis, end to end.
+    start, end = (
+        (rows["rank"] + rows[key] / end_sec).to_numpy() for key in ("start_sec", "end_sec")
+    )
+    at = np.arange(run.n_ranks)[:, None] + (np.arange(n_columns) + 0.5) / n_columns
+    row = (np.searchsorted(start, at, "right") - 1).clip(min=0)
+    values = np.where((start[row] <= at) & (at < end[row]), codes[row], np.nan)
+    return RankRows(values, "", list(names), [LOOKS[_STATES[name]].colour for name in names])
 
 
 def _thinned(rows: pd.DataFrame, end_sec: float, n_ranks: int) -> pd.DataFrame:

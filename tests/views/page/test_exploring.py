@@ -120,6 +120,24 @@ def test_any_rank_is_reached_by_number_or_host(page, run, text, ranks):
     assert len(page.view("timeline", "Working")["z"]) == 75
 
 
+def test_what_any_rank_was_doing_is_drawn(page, run):
+    def state_at(rank, at):
+        rows = run.timeline.query("rank == @rank and start_sec <= @at < end_sec")
+        return next(iter(rows["state"]), None)
+
+    ranks = list(map(int, page.texts("#plot-states .ytick text")))
+    assert 555 not in ranks
+    for state, bars in page.traces("states").items():
+        for y, start, length in list(zip(bars["y"], bars["base"], bars["x"], strict=True))[:10]:
+            assert state_at(ranks[y], start + length / 2) == state
+    page.pick("555")
+    trace = page.traces("states")[None]
+    columns = range(0, len(trace["z"][0]), 16)
+    drawn = [None if trace["z"][0][i] is None else trace["text"][0][i] for i in columns]
+    assert drawn == [state_at(555, trace["x0"] + i * trace["dx"]) for i in columns]
+    assert len(set(drawn) - {None}) > 1
+
+
 def test_a_wrong_pick_says_what_there_is_and_changes_nothing(page):
     page.pick("600")
     assert page.texts("#picker output") == ['No rank or host "600". Ranks go from 0 to 599.']
@@ -133,7 +151,9 @@ def test_a_zoom_holds_on_every_time_axis_and_layer(page):
     assert (across, down) == (pytest.approx([20, 60], abs=1), pytest.approx([400, 100], abs=5))
     page.view("timeline", "CPU")
     assert (page.range("timeline"), page.range("timeline", "yaxis")) == (across, down)
-    assert page.range("memory-ranks") == page.range("memory-nodes") == across
+    assert (
+        page.range("memory-ranks") == page.range("memory-nodes") == page.range("states") == across
+    )
     page.press("#plot-memory-ranks", "+", Keys.RIGHT)
     assert page.range("timeline") == pytest.approx([35, 55], abs=1)
     page.press("#plot-timeline", Keys.ESCAPE)

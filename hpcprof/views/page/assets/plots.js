@@ -160,7 +160,7 @@
       const zoomed = ["xaxis", "yaxis"].filter((name) => this.zoomOf(name));
       for (const name of zoomed) layout[name] = { ...layout[name], range: [...this.zoomOf(name)], autorange: false };
 
-      plot.style.height = isPicked ? `${70 + Math.max(120, Math.min(24 * picked.ranks.length, 384))}px` : this.heightPx;
+      plot.style.height = isPicked ? `${60 + margin.t + Math.max(120, Math.min(24 * picked.ranks.length, 384))}px` : this.heightPx;
       this.box.querySelector(".unzoom").classList.toggle("idle", !zoomed.length);
       this.box.querySelector(".variants").hidden = isPicked;
       this.box.querySelector("figcaption").textContent = isPicked ? `Showing ${picked.words}.` : view.note;
