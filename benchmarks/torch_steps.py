@@ -3,6 +3,7 @@
 One process takes the hooks out and puts them back between laps, so that both see the same machine.
 """
 
+import gc
 import importlib
 import sys
 import time
@@ -36,6 +37,7 @@ def inside() -> None:
     places = hooks_of(torch)
     bare = [getattr(owner, name) for owner, name in places]
     bare = [value.copy() if isinstance(value, dict) else value for value in bare]
+    gc.collect()  # one that is due after the import would fall on whatever comes next
     start = time.perf_counter()
     for callback in waiting:
         callback(torch)

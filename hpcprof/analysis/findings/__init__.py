@@ -74,7 +74,10 @@ def _explained_by_data(found: dict[str, Finding]) -> set[str]:
     for cause, effects in (
         ("small-files", ("io-bound", "straggler")),
         ("io-bound", ("straggler",)),
-        ("data-loading", ("straggler", "imbalance", "idle-gpu", "oversubscribed")),
+        (
+            "data-loading",
+            ("straggler", "moving-straggler", "imbalance", "idle-gpu", "oversubscribed"),
+        ),
     ):
         for effect in (found[kind] for kind in effects if kind in found and cause in found):
             is_most = found[cause].cost_sec >= 0.6 * effect.cost_sec

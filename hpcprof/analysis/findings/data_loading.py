@@ -49,9 +49,10 @@ def data_loading(run: RunState, steady: Steady) -> Finding | None:
         advice = f"Check why its data is slower: its share, its storage, its cores. {advice}"
     at = f" at {worst.place}" if worst.place else ""
     message += f": the DataLoader{at} {cause}"
-    if not _restarts(worst):
-        message += _hot_line(run, worst)
-    return Finding("data-loading", ranks, message, advice, float(lost_sec[is_slow].max()))
+    cost_sec = float(lost_sec[is_slow].max())
+    if _restarts(worst):
+        return Finding("data-loading", ranks, message, advice, min(cost_sec, _restart_sec(worst)))
+    return Finding("data-loading", ranks, message + _hot_line(run, worst), advice, cost_sec)
 
 
 def _with_losses(run: RunState, steady: Steady) -> pd.DataFrame:

@@ -26,6 +26,7 @@ class StepCounter:
         self._train, self._inference = (PhaseWriter(memory, n) for n in ("train", "inference"))
         self._current: Epoch | None = None
         self._mark = self._wait_mark = 0.0  # up to where time and waiting have been given out
+        self._saved_sec = self._saved_at = 0.0  # checkpoints since the mark, and the last one's end
         self._training: Epoch | None = None  # it stays open until the next one begins
         self._undecided: list[Epoch] = []  # the one that fetched last comes last
         self._shown: Epoch | None = None
@@ -164,10 +165,9 @@ class StepCounter:
         self.values[CHECKPOINTS] += 1
         self.values[CHECKPOINT_SEC] += now - start
         if (epoch := self._current) and epoch.trains:
-            self._advance(epoch, start)
-            epoch.time_sec += now - start
             epoch.checkpoint_sec += now - start
-            self._mark, self._wait_mark = now, self._waited_sec()
+            self._saved_sec = self._saved_sec * (self._saved_at > self._mark) + now - start
+            self._saved_at = now
 
     def finish(self, now: float) -> None:
         """The program ends. All is in the ledger but the last batch of an unfinished pass."""
@@ -249,6 +249,8 @@ class StepCounter:
     def _switch(self, one: Pass, now: float) -> Epoch:
         """Make current the epoch that this pass feeds."""
         current, epoch = self._current, one.epoch
+        if current and current.trains and self._saved_at > self._mark:
+            current.checkpoint_sec -= self._saved_sec
         if current and not current.trains:
             if self._streak > 1 or current.passes[0].is_over:
                 self._close(current, now)
@@ -296,7 +298,7 @@ class StepCounter:
     def _close(self, epoch: Epoch, now: float, is_counted: bool = False) -> None:
         """End an epoch that did not train. Unless `is_counted`, its last batch is still to add."""
         only = epoch.passes[0]
-        if epoch is self._current:
+        if was_current := epoch is self._current:
             if not is_counted:
                 # The program may have gone on to other work: allow twice a batch's usual time.
                 usual_sec = (epoch.time_sec - epoch.loader_sec) / max(epoch.steps, 1)
@@ -311,6 +313,16 @@ class StepCounter:
             epoch.end(self._inference)
             if self._early_datasets is not None:
                 self._early_datasets.add(only.dataset if only.has_grad else 0)
+        elif (
+            was_current
+            and only.fetched == 1
+            and (training := self._training)
+            and not training.passes
+        ):
+            # A loop that starts its loader anew for each batch: `next(iter(loader))`.
+            training.time_sec += epoch.time_sec
+            training.loader_sec += epoch.loader_sec
+            self._current = training
         only.epoch, only.batches, only.samples, only.unsized = None, 0, 0, 0
 
     def _withdraw(self, epoch: Epoch) -> None:

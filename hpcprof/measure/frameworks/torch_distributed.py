@@ -232,8 +232,15 @@ def _joining(original: Function) -> Function:
     return wrapper
 
 
+@functools.cache
+def _hook_backward() -> None:
+    """With the first DDP model, so that other programs' steps do not pay for it."""
+    replace(_torch.autograd, "backward", _in_backward)
+
+
 def _building_reducer(original: Function) -> Function:
     def note(ddp: Any, parameters: list[Any]) -> None:
+        _hook_backward()
         _models[ddp.reducer] = _Model(ddp, parameters)
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -337,4 +344,3 @@ def install(torch: Any) -> None:
     dist.init_process_group = dist.distributed_c10d.init_process_group
     replace(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", _building_reducer)
     replace(dist.Reducer, "prepare_for_backward", _expecting_backward)
-    replace(torch.autograd, "backward", _in_backward)

@@ -91,7 +91,7 @@ def _facts(run: RunAnalysis) -> Iterator[Fact]:
 def _notes(run: RunAnalysis) -> Iterator[Block]:
     for row in rows_of(run.step_summary):
         if pd.isna(row.samples):
-            why = run.records.fact(SAMPLES_NOT_OBSERVED) or "its batches come from no DataLoader"
+            why = run.records.fact(SAMPLES_NOT_OBSERVED) or "no loop over a DataLoader feeds it"
             yield note(
                 f"{row.phase} samples {NOT_OBSERVED}: {why}; "
                 f'count them with hpcprof.phase("{row.phase}", samples=N)'

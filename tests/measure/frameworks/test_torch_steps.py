@@ -30,6 +30,7 @@ EXPECTED = {
     "closure": (PLAIN, NONE),
     "no_optimizer": ([1, 0, 0, 7, 100], NONE),
     "no_loader": ([1, 9, 9, 0, 0], NONE),
+    "a_new_iterator_for_each_batch": ([1, 9, 9, 0, 0], NONE),
     "made_up_steps_first": ([1, 9, 9, 7, 100], NONE),
     "validation_after_each_epoch": ([2, 14, 14, 14, 200], [2, 4, 0, 4, 60]),
     "validation_within_an_epoch": ([1, 10, 10, 10, 100], [2, 6, 0, 6, 30]),

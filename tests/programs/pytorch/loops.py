@@ -10,6 +10,7 @@ import pickle
 import queue
 import sys
 import threading
+import traceback
 import types
 import warnings
 
@@ -163,6 +164,11 @@ def no_loader():
     train(range(9))
 
 
+def a_new_iterator_for_each_batch():
+    loader = DataLoader(Rows(), 16)
+    train(next(iter(loader)) for _ in range(9))
+
+
 def made_up_steps_first():
     train(range(2))
     train(DataLoader(Rows(), 16))
@@ -237,7 +243,8 @@ def a_bad_sample():
     for _ in range(7):
         try:
             next(batches)
-        except ZeroDivisionError:
+        except ZeroDivisionError as error:
+            assert "hpcprof/measure" not in "".join(traceback.format_exception(error))
             continue
         loss().backward()
         optimizer.step()
@@ -332,5 +339,5 @@ if __name__ == "__main__":
     for name in sys.argv[1:]:
         torch_steps._open("again")
         result = globals()[name]()
-        is_on = torch_steps._hooks is not None
+        is_on = torch_steps._events is not None
         print(json.dumps({"name": name, "result": result, **(counted() if is_on else {})}))

@@ -68,6 +68,14 @@ def test_a_step_is_split_with_warm_up_and_checkpoints_apart(recorder):
     assert recorder.sheet.rows(schema.Checkpoints) == [pytest.approx((2, 107))]
 
 
+def test_a_checkpoint_after_an_epochs_last_step_is_no_part_of_it(recorder):
+    loop = Loop(recorder)
+    for _ in range(2):
+        loop.epoch(5, runs_out=False, saves_at=4)
+    assert summaries(recorder)["train_time"] == pytest.approx([50, 50])
+    assert recorder.sheet.rows(schema.Steps)[0].checkpoint_sec == pytest.approx(0, abs=1e-6)
+
+
 def test_an_epoch_that_has_just_begun_counts_but_has_no_say_in_the_mean_rate(recorder):
     loop = Loop(recorder)
     loop.epoch(10)
