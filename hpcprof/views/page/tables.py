@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ MOST_ROWS = 512
 # Rows past those are kept out of sight for the rank picker, the same number for each rank.
 MOST_SPARE_ROWS = 24_576
 MOST_SPARE_BYTES = 1_200_000  # for all tables of a page together
+_MOST_EAGER_ROWS = 128  # folded rows of a longer table reach the browser's layout when asked for
 _LONG_NAME = 24
 _BREAKS = re.compile(r"(?<=::)|(?<=\w/)")  # where a long name may go on in the next line
 
@@ -29,6 +31,8 @@ _BREAKS = re.compile(r"(?<=::)|(?<=\w/)")  # where a long name may go on in the 
 class Layout:
     columns: list[Column]
     rows: list[str]  # as HTML
+    n_rows: int
+    all_rows: Any  # packed, if `rows` are only the unfolded ones
     notes: list[Text]
     sorts: bool  # it does not if its figures came as text
     is_split: bool  # the bars tell work from waiting
@@ -86,8 +90,11 @@ def lay_out(table: Table, room_bytes: int) -> Layout:
         hidden = plural(n_spare, f"more {table.noun}")
         invitation = f"({hidden}; pick ranks at the top of the page to see theirs)"
     notes += more(len(table.frame) - len(shown) - n_spare, table.noun, PAGE)
+    n_rows, all_rows = len(shown), None
+    if n_rows > _MOST_EAGER_ROWS and not table.is_tree:
+        shown, all_rows = list(compress(shown, ~folded[is_shown])), compact(shown)
     looks = bool(np.isfinite(times[1]).any()), bool(work.any()), bool(folded.any())
-    return Layout(columns, shown, notes, sorts, *looks, owner, spare, invitation)
+    return Layout(columns, shown, n_rows, all_rows, notes, sorts, *looks, owner, spare, invitation)
 
 
 def _spare(columns: list[list[str]], rows: Array, turn: Array, room_bytes: int) -> tuple[Any, int]:

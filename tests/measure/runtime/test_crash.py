@@ -3,6 +3,7 @@
 import pytest
 
 import hpcprof
+from hpcprof.measure.runtime.crash import _shortened
 from tests.support.jobs import program, run_job
 from tests.support.matrix import slow
 
@@ -31,6 +32,13 @@ def test_an_exception_that_is_printed_and_survived_is_none_of_the_runs(tmp_path,
 def test_an_uncaught_one_is_the_cause(tmp_path, how, module):
     job, run = profile(tmp_path, how, module)
     assert (job.returncode, run.ending.message) == (1, "rank 0 raised ValueError: bad mesh")
+
+
+def test_a_long_message_is_cut_between_words():
+    words = _shortened("missing weights " * 100).split()
+    assert {word for word in words if not word[1:].isdigit()} == {
+        *("missing", "weights", "characters", "cut]")
+    }
 
 
 def test_a_long_message_leaves_room_for_the_frames(tmp_path):

@@ -77,3 +77,16 @@ def test_task_names_past_the_limit_are_folded(recorder):
     counts = {total.taskname: total.counts for total in recorder.sheet.rows(schema.TaskTotal)}
     assert (len(counts), counts[FOLDED]) == (tasks.MAX_NAMES + 1, 5)
     assert "256 task names" in recorder.facts()["limits"][0]
+
+
+def test_a_kept_point_has_the_totals_of_all_finite_values_up_to_it(recorder):
+    values = np.random.default_rng(0).exponential(size=3000)
+    values[1000] = math.nan
+    for value in values:
+        hpcprof.log("loss", value)
+    recorder.tick()
+    points = recorder.sheet.rows(schema.Scalar)
+    at = [point.position for point in points]
+    assert len(at) < len(values)
+    assert [point.total for point in points] == pytest.approx(np.nancumsum(values)[at])
+    assert [point.counts for point in points] == np.isfinite(values).cumsum()[at].tolist()

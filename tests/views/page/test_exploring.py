@@ -264,6 +264,15 @@ def test_the_dark_theme_follows_the_system_in_text_and_plots(page):
     assert found == {"dark": [False, True, True], "light": [True, False, False]}
 
 
+def test_a_long_table_has_all_its_rows_on_paper(page):
+    page.load(page.path).js("dispatchEvent(new Event('beforeprint'))")
+    page.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
+    try:
+        assert len(page.visible("ranks", "rank")) == 512
+    finally:
+        page.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {})
+
+
 def test_a_pdf_has_every_column_and_row_and_whole_plots(browser, full, tmp_path):
     requires("pdftotext")
     page, pdf = browser.open(full), tmp_path / "page.pdf"

@@ -225,4 +225,7 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     assert sum(page.traces("sizes")["MPI_Send"]["y"]) == counts["MPI_Send"]
     sent = run.mpi_peers.set_index(["rank", "peer"])["messages"]
     assert page.view("matrix", "Messages")["text"][0][1] == f"{sent[0, 1]:,}"
+    sizes = page.traces("file-sizes")["reads"]["y"]
+    files = run.files.loc[run.files["kind"] != "group", "path"]
+    assert sum(sizes) == run.file_sizes["reads"][run.file_sizes["path"].isin(files)].sum() > 0
     assert any(re.search(r"CommBrick::\w+_comm", site) for site in page.column("mpi-sites", "site"))

@@ -24,15 +24,26 @@
       this.isTree = this.table.classList.contains("tree");
       this.filter = box.querySelector("input");
       this.nUnfolded = this.body.querySelectorAll("tr:not(.folded)").length;
+      this.packed = JSON.parse(box.querySelector("script")?.textContent ?? "{}");
+      this.ready = unpack(this.packed.all_rows).then((rows) => (this.allRows = rows));
+      drawing(this.ready);
+      addEventListener("beforeprint", () => this.fill());
+      const filled = (act) => drawing(this.ready.then(() => this.fill()).then(act));
       const on = (selector, act) =>
-        box.querySelectorAll(selector).forEach((it) => it.addEventListener("click", () => act(it)));
+        box.querySelectorAll(selector).forEach((it) => it.addEventListener("click", () => filled(() => act(it))));
       on("th button", (button) => this.sortBy(button.parentElement));
       on(".more", (button) => this.showMore(button));
       on(".expand", () => this.fold(() => false));
       on(".collapse", () => this.fold((row) => depthOf(row) > 0));
-      this.filter?.addEventListener("input", () => this.select());
+      this.filter?.addEventListener("input", () => filled(() => this.select()));
       if (box.dataset.owner) picked.followers.push(() => this.followPicker());
       if (this.isTree) this.addToggles();
+    }
+
+    // A long table starts with only the rows that show, so that the page opens sooner.
+    fill() {
+      if (this.allRows) this.body.innerHTML = this.allRows.join("");
+      this.allRows = null;
     }
 
     sortBy(header) {
@@ -97,7 +108,8 @@
     }
 
     async followPicker() {
-      const spare = await (this.spare ??= unpack(JSON.parse(this.box.querySelector("script").textContent)));
+      const [spare] = await Promise.all([unpack(this.packed.spare), this.ready]);
+      this.fill();
       const byHost = this.box.dataset.owner === "host";
       const owners = new Set(picked.ranks.map((rank) => String(byHost ? DATA.hosts[rank] : rank)));
       this.owners = owners.size ? owners : null;
