@@ -112,7 +112,7 @@ def non_finite_scalars(records: Records) -> pd.DataFrame:
     if np.isfinite(records.table("scalars")["value"]).all():
         return pd.DataFrame(columns=[*columns, "counts"])
     rows = scalars(records)  # thinning keeps the first such value, and the newest of all
-    first = rows[~np.isfinite(rows["value"])].sort_values(["elapsed_sec", "index"])
+    first: pd.DataFrame = rows[~np.isfinite(rows["value"])].sort_values(["elapsed_sec", "index"])
     first = first.drop_duplicates("key")[columns].reset_index(drop=True)
     logged = (rows.groupby(["key", "rank"])["index"].max() + 1).groupby("key").sum()
     finite = scalar_totals(records).groupby("key")["counts"].sum()

@@ -125,7 +125,7 @@ def _cells(column: Column, frame: pd.DataFrame, is_shown: Array, sorts: bool) ->
     if not sorts:
         return [f"<td>{safe[text]}</td>" for text in texts]
     figures = frame[column.key].to_numpy(float).clip(-1e308, 1e308).tolist()
-    digits = np.where(is_shown, 10, 6 if column.key in ("rank", "peer") else 3).tolist()
+    digits = np.where(is_shown, 10, 6 if column.key in ("rank", "peer") else 4).tolist()
     return [
         f'<td class="note">{safe[text]}</td>'
         if math.isnan(figure)

@@ -24,7 +24,7 @@ def curves_of(plot, view=0):
 def test_thinned_epochs_give_the_true_rate_and_not_that_of_the_slowest(tmp_path):
     def more(sheet):
         times = np.tile([1.0, 1.0, 1.0, 5.0], 1024) * (1 + sheet.rank)
-        for i, total_sec in list(enumerate(times.cumsum()))[3::4] + [(0, times[0])]:
+        for i, total_sec in [(0, times[0]), *list(enumerate(times.cumsum()))[3::4]]:
             sheet.put(
                 i, s.Epoch("train", i, total_sec, times[i], 100.0, total_sec, 100.0 * i + 100)
             )

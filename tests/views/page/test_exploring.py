@@ -138,6 +138,15 @@ def test_what_any_rank_was_doing_is_drawn(page, run):
     assert len(set(drawn) - {None}) > 1
 
 
+def test_the_keyboard_reads_a_plots_values(page):
+    page.pick(str(SLOW))
+    page.view("timeline", "Waiting")
+    page.press("#plot-timeline", Keys.SHIFT, Keys.RIGHT)
+    (label,) = wait_until(lambda: page.texts("#plot-timeline .hoverlayer text"))
+    assert re.fullmatch(r"rank 301 at 5[\d.]+ sWaiting: 2 %", label)
+    page.view("timeline", "Working")
+
+
 def test_a_wrong_pick_says_what_there_is_and_changes_nothing(page):
     page.pick("600")
     assert page.texts("#picker output") == ['No rank or host "600". Ranks go from 0 to 599.']

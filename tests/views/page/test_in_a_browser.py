@@ -214,7 +214,8 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     run_job(command, launcher="mpirun", ranks=2, check=True)
     page, run = browser.open(tmp_path / "melt"), hpcprof.load(tmp_path / "melt")
 
-    by_chance = {"MPI callers", "Limits that were hit"}  # these depend on where samples fell
+    # These depend on where samples fell.
+    by_chance = {"MPI callers", "Limits that were hit", "Waiting", "What ranks were doing"}
     assert [title for title in page.texts("nav a") if title not in by_chance] == [
         *("Findings", "Efficiency", "Timeline", "Flame graph", "Memory", "MPI", "Files"),
         *("Native code", "Threads", "Ranks", "hpcprof's own cost", "Job"),

@@ -29,6 +29,7 @@
   const NOT_OBSERVED = 255; // in a rank's row, as in packing.py
   // By key: how the length of the x axis changes, and how far it moves.
   const KEYS = { "+": [0.5, 0], "=": [0.5, 0], "-": [2, 0], ArrowLeft: [1, -0.25], ArrowRight: [1, 0.25] };
+  const STEPS = { ArrowLeft: [-0.01, 0], ArrowRight: [0.01, 0], ArrowUp: [0, -0.03], ArrowDown: [0, 0.03] };
 
   const figures = [];
   let zoomedSec = null; // the range of every axis of elapsed time
@@ -76,6 +77,7 @@
       this.plot = box.querySelector(".plot");
       this.views = DATA.plots[box.dataset.plot];
       this.zooms = new Map();
+      this.cursor = [0.5, 0.5];
       this.queue = Promise.resolve();
       this.heightPx = this.plot.style.height;
       showTabs(box.querySelector(".views"), this.views.map((view) => view.label), (i) => this.show(i));
@@ -84,6 +86,7 @@
         this.plot.focus();
       });
       this.plot.addEventListener("keydown", (event) => this.onKey(event));
+      this.plot.addEventListener("blur", () => Plotly.Fx.unhover(this.plot));
       picked.followers.push(() => {
         this.zooms.delete("yaxis rank");
         return this.view?.layout.yaxis?.title?.text === "rank" && this.draw();
@@ -127,11 +130,20 @@
     onKey(event) {
       if (event.ctrlKey || event.metaKey || event.altKey) return;
       if (["Escape", "0"].includes(event.key)) return this.unzoom();
+      if (event.shiftKey && event.key in STEPS) return this.moveCursor(event);
       if (!(event.key in KEYS)) return;
       event.preventDefault();
       const [[scale, shift], [from, to]] = [KEYS[event.key], this.zoomOf("xaxis") ?? this.plot.layout.xaxis.range];
       const [middle, half] = [(from + to) / 2 + shift * (to - from), (scale * (to - from)) / 2];
       this.zoom({ xaxis: [middle - half, middle + half] });
+    }
+
+    // What hovering shows, at a point that the keyboard moves.
+    moveCursor(event) {
+      event.preventDefault();
+      this.cursor = this.cursor.map((at, i) => Math.min(Math.max(at + STEPS[event.key][i], 0.005), 0.995));
+      const area = this.plot.querySelector(".nsewdrag").getBoundingClientRect();
+      Plotly.Fx.hover(this.plot, { xpx: this.cursor[0] * area.width, ypx: this.cursor[1] * area.height }, "xy");
     }
 
     onDrag(changes) {
