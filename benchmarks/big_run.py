@@ -3,13 +3,14 @@
     python -m benchmarks.big_run DIR [--ranks 4096] [--hours 24] [--killed]
 
 Each rank has 50 regions of 16 duration bins, 24 MPI call sites, 6 peers and a full series of
-resources, all with random figures of its own. Every region and call changes at every tick. Rank 3
-is a straggler. Cutting batches is slow, so ranks from 256 on repeat the figures of earlier ones,
-under a host and a process of their own.
+resources and of moments, all with random figures of its own. Every region and call changes at every
+tick. Rank 3 is a straggler. Cutting batches is slow, so ranks from 256 on repeat the figures of
+earlier ones, under a host and a process of their own.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import random
 import struct
@@ -24,7 +25,17 @@ from typing import Any
 import numpy as np
 
 from hpcprof.record.recorder.ticks import tick_interval
-from hpcprof.store import batch, framing, hdf5, journal, outline, profile, profile_writer, schema
+from hpcprof.store import (
+    batch,
+    framing,
+    hdf5,
+    instants,
+    journal,
+    outline,
+    profile,
+    profile_writer,
+    schema,
+)
 from hpcprof.store.merged import TEXT_CODES, Merged
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.series import Series
@@ -60,7 +71,8 @@ class SimulatedRank:
         self._elapsed_sec = self._cpu_sec = self._wait_sec = 0.0
         self._rss_bytes = self._peak_bytes = self._read_bytes = self._write_bytes = 0
         self._least_ns = [int(1e5 * (1 + self._random())) for _ in range(N_REGIONS)]
-        self._binned_steps = 0
+        self._binned_steps = self._n_moments = self._level = 0
+        self._met = 0, 0
         self._bin_shares = [self._random() / N_BINS * 2 for _ in range(N_REGIONS * N_BINS)]
         peaks = [lambda point: point.rss_bytes, lambda point: point.cpu_percent]
         self._resources = Series(sheet, None, RESOURCE_ROWS, lambda p: p.elapsed_sec, peaks)
@@ -90,6 +102,7 @@ class SimulatedRank:
         steps = int(elapsed_sec * _STEPS_PER_SEC)
         self._put_regions(steps, last)
         self._put_mpi(steps, last)
+        self.put_moments(elapsed_sec)
         status = schema.Status(
             self.host,
             self._start_unix_sec,
@@ -148,6 +161,47 @@ class SimulatedRank:
         for peer in {(rank + step) % n_ranks for step in (-256, -16, -1, 1, 16, 256)}:
             messages = 4 * steps // N_PEERS
             put(peer, schema.MpiPeer(peer, messages, messages * 65_536))
+
+    def put_moments(self, elapsed_sec: float) -> None:
+        """Most calls outlast the straggler's gap. Each node's clock is a few microseconds off."""
+        put, rank, n_ranks = self.sheet.put, self.sheet.rank, self.sheet.n_ranks
+        draw, world = self._random, n_ranks << 32 | 1
+        level, slots = _slots(self._start_unix_sec, elapsed_sec, n_ranks)
+        first = self._n_moments if self._level == level else 0
+        self._level, self._n_moments = level, len(slots)
+        put(None, schema.MomentStatus(level, 0))
+        put(world, schema.Group(world))
+        start_ns = int(self._start_unix_sec * 1e9)
+        for row, slot in enumerate(slots[first:], first):
+            step = ((slot << instants.SLOT_BITS) - start_ns) * _STEPS_PER_SEC // 10**9
+            before_ns, after_ns = int(1e7 * draw()) & ~255, int(1e7 * draw()) & ~255
+            site, part = int(N_SITES * draw()), int(42 * draw()) + 8
+            if draw() < self._waiting:
+                site += {1: 2, 2: 1}.get(site % len(_CALLS), 0)  # MPI_Irecv and MPI_Isend are quick
+                peer = -1 if _CALLS[site % len(_CALLS)] == "MPI_Waitall" else schema.WHOLE_GROUP
+                what = schema.IN_MPI, before_ns, after_ns + 10**7, 0, site, peer, 0x80010003
+                put(row, schema.Moment(slot, *what, world, step + 1, "", "", "", ""))
+            else:
+                what = schema.OUTSIDE, before_ns, 10**7 if rank == STRAGGLER else after_ns, 0, site
+                place = f"step/part_{1 + (part - 8) // 6}", f"kernel_{part} from step", "compute"
+                put(row, schema.Moment(slot, *what, -1, 0, world, step, *place, ""))
+        steps = int(elapsed_sec * _STEPS_PER_SEC)
+        stride = 1 << (steps // 32).bit_length()
+        if (stride, steps // stride) != self._met:
+            self._met = stride, steps // stride
+            for row, step in enumerate(range(stride, steps + 1, stride)):
+                time_ns, ahead_ns = int(1e7 * draw()), rank // RANKS_PER_NODE % 4 * 3000
+                leave_ns = start_ns + step * 10**9 // _STEPS_PER_SEC + ahead_ns + int(1e3 * draw())
+                put(row, schema.Meeting(world, step, leave_ns - time_ns, time_ns))
+
+
+@functools.lru_cache(maxsize=16)
+def _slots(start_unix_sec: float, elapsed_sec: float, n_ranks: int) -> tuple[int, list[int]]:
+    level = instants.level_for(int(elapsed_sec * 1e9), instants.most_instants(n_ranks))
+    first, last = (
+        int((start_unix_sec + sec) * 1e9) >> instants.SLOT_BITS + level for sec in (0, elapsed_sec)
+    )
+    return level, [instants.slot_of_cell(cell, level) for cell in range(first + 1, last)]
 
 
 def host_of(rank: int) -> str:

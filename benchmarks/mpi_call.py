@@ -68,7 +68,7 @@ def main():
         show(f"{call}: under --trace it adds", added("traced", call), "ns", at_most=100)
         if MPIP:
             show(f"{call}: mpiP -k 0 adds", added("mpiP", call), "ns")
-            show(f"{call}: of what mpiP adds", ratios(ours, added("mpiP", call)), "x", at_most=0.33)
+            show(f"{call}: of what mpiP adds", ratios(ours, added("mpiP", call)), "x", at_most=0.25)
 
 
 if __name__ == "__main__":

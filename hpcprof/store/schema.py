@@ -532,6 +532,9 @@ class Moment(NamedTuple):
     code: str  # a line of Python or a native function, "from" its callers
     doing: str  # outside a call: "compute", "off-cpu" or "file"
     file: str
+    # The latest send that it had begun, and in the upper 32 bits the latest receive. Each is the
+    # peer plus one, 4 bits of the tag, and 8 bits of its number among those with that peer.
+    messages: int = -1
 
 
 @table("moment_status", 46)
@@ -539,6 +542,7 @@ class MomentStatus(NamedTuple):
     """A rank's one row about its moments. Rows that are not of this level are left over."""
 
     level: int
+    to_wall_ns: int = -1  # its wall clock less CLOCK_MONOTONIC: alike where ranks share a clock
 
 
 @table("meetings", 47)

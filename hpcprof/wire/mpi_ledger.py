@@ -19,13 +19,13 @@ MAX_SPANS = 2048
 
 _STATUS = struct.Struct("=Q2q6Qq5Q8x")
 _TEXTS = struct.Struct("=64s256s512s")
-_THREAD = struct.Struct("=QQq9Q32x")
+_THREAD = struct.Struct("=QQq10Q24x")
 _MODULE = struct.Struct("=QQ1008s")
 _SITE = struct.Struct("=3Q488x")
 _PLACE = struct.Struct("=24xqQ32s")
 _SIZES = struct.Struct("=72x55Q")
 _PEER = struct.Struct("=3Q")
-_SPAN = struct.Struct("=3Qq4QIi")
+_SPAN = struct.Struct("=3Qq6QIi")
 _THREADS_AT = HEADER.size + _STATUS.size + _TEXTS.size
 _MODULES_AT = _THREADS_AT + MAX_THREADS * _THREAD.size
 _SITES_AT = _MODULES_AT + MAX_MODULES * _MODULE.size
@@ -77,6 +77,7 @@ class Thread(NamedTuple):
     group: int = 0  # of the latest collective that it has entered
     number: int = 0
     posted: int = 0
+    messages: int = 0
 
     def open_time(self, now: int) -> int:
         """How long the call in progress has lasted."""

@@ -23,6 +23,8 @@ class Span(NamedTuple):
     is_open: bool = False
     is_polling: bool = False  # a run of polls, which began at start_ns and may go on
     to_wall_ns: int | None = None  # by the program's own wall clock
+    gap_messages: int = -1
+    messages: int = -1
 
 
 class Sighting(NamedTuple):

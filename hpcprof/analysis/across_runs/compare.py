@@ -182,10 +182,28 @@ def _overall(a: RunAnalysis, b: RunAnalysis) -> list[Change]:
         ("parallel", "parallel efficiency"),
         ("load_balance", "load balance"),
         ("communication", "communication efficiency"),
+        ("serialisation", "serialisation efficiency"),
+        ("transfer", "transfer efficiency"),
     ):
         was, now = (getattr(run.efficiency, field, None) for run in (a, b))
         changes.append(Change("efficiency", name, "share", was, now))
+    changes += _waiting(a, b)
     return [c for c in (*changes, *_rates(a, b)) if c.a is not None or c.b is not None]
+
+
+def _waiting(a: RunAnalysis, b: RunAnalysis) -> Iterator[Change]:
+    """Per rank. The place is the one whose delay changed the most."""
+    if any(run.delays_not_observed or run.n_ranks < 2 for run in (a, b)):
+        return
+    for column, name in (("wait_sec", "waiting for late ranks"), ("transfer_sec", "transfer")):
+        was, now = (_figure(run.waits[column].mean()) for run in (a, b))
+        yield Change("time", f"{name}, per rank", "s", was, now)
+    before, after = (run.delay_summary.set_index("place")["saving_sec"] for run in (a, b))
+    changed = after.sub(before, fill_value=0.0).abs()
+    if changed.max() > NOISE_SEC:
+        place = changed.idxmax()
+        was, now = (float(table.get(place, 0.0)) for table in (before, after))
+        yield Change("time", f"waiting for {place}", "s", was, now)
 
 
 def _rates(a: RunAnalysis, b: RunAnalysis) -> Iterator[Change]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hpcprof.analysis.records import Records, once, reader
 from hpcprof.analysis.tables.mpi import mpi_status, why_unused
+from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store import facts
 from hpcprof.text import parse_ranges
 
@@ -29,6 +30,8 @@ def overview(records: Records) -> pd.DataFrame:
     frame = records.frame("status")
     rank, elapsed = frame["rank"], frame["elapsed_sec"]
     frame["ended"] = frame["ended"] != 0
+    if len(records.table("meetings")):  # on one clock, however far the nodes' are apart
+        frame["start_unix_sec"] -= clocks(records).offset_ns[rank] / 1e9
     frame["seen_unix_sec"] = frame["start_unix_sec"] + elapsed
     frame["cpu_percent"] = 100 * frame["cpu_sec"] / elapsed.where(elapsed > 0)
     mpi = mpi_status(records).set_index("rank").reindex(rank)

@@ -1,12 +1,15 @@
 """For each moment in a call: whether the rank was waiting, and for whom in the end.
 
 Rank B holds rank A up if A's call needs B, B is somewhere else, and A's call does not end before B
-has left that place. If A's call ends earlier, it had all that it needed from B.
+has left that place. If A's call ends earlier, it had all that it needed from B. Where
+both have numbered the same collective or the same message, those numbers decide.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Array, Records, once
@@ -19,12 +22,14 @@ from hpcprof.analysis.waiting.samples import (
     Samples,
     dither,
     samples,
+    sites,
 )
 from hpcprof.store.schema import ANY_PEER, IN_WAIT_REGION, NO_PEER, OUTSIDE, WHOLE_GROUP
 
 _MOST_PAIRS = 3_000_000  # of a moment and a rank that it may wait for; bounds time and memory
 _UNUSUAL = 1.3  # a gap so much longer than its like is late by itself
 _RECENT_WAITS = 16
+_ANY_TAG = 15  # its lowest 4 bits, in both families of MPI
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,7 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
 
     named = rows[peer[rows] >= 0]
     is_any = peer[rows] == ANY_PEER
-    several = rows[(peer[rows] < 0) | _is_sendrecv(records, s, rows)]
+    several = rows[(peer[rows] < 0) | _is_call(records, s, "MPI_Sendrecv")[rows]]
     position, rank, left_out = _expand(s.rank[several], *_neighbours(records, rank_of))
     links.is_unknown[several[left_out]] = True
     row = several[position]
@@ -167,9 +172,13 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
     is_with_me = (its_peer == world[me]) | (its_peer == ANY_PEER) | has_posted(other, me)
     is_with_me |= (its_peer == NO_PEER) & (its_needs == NOTHING)  # as in MPI_Mrecv
     is_with_me &= s.in_call[other] & (its_peer != WHOLE_GROUP) & (its_needs != FILE)
-    comes_later = is_with_me & (s.begin[other] > s.at[row])  # seen late, by a clock that is behind
+    is_behind, is_level = _compare_messages(records, s, row, other, world)
+    is_with_me = (is_with_me | is_level) & ~is_behind
+    comes_later = (
+        is_with_me & s.in_call[other] & (s.begin[other] > s.at[row])
+    )  # seen late, by a clock that is behind
     until = np.where(comes_later, s.begin[other], s.end[other])
-    holds = (until <= links.end[row]) & (until >= s.at[row])
+    holds = (until <= links.end[row]) & (until >= s.at[row]) & (comes_later | ~is_level)
     is_sure = (~is_with_me | comes_later)[holds]
     row, other = row[holds], other[holds]
     # A peer that is in a call with this very rank comes last. The last assignment stays.
@@ -177,9 +186,40 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
     links.parent[row[order]], links.is_sure[row[order]] = other[order], is_sure[order]
 
 
-def _is_sendrecv(records: Records, s: Samples, rows: Array) -> Array:
-    codes = [records.code(name) for name in ("MPI_Sendrecv", "MPI_Sendrecv_replace")]
-    return np.isin(records.table("mpi_calls")["call"], codes)[s.site[rows]]
+def _compare_messages(
+    records: Records, s: Samples, row: Array, other: Array, world: Array
+) -> tuple[Array, Array]:
+    """Whether the peer has yet to begin its side of a message that the call needs, and whether it
+    has begun all. Neither holds unless the latest messages of both ranks were with each other."""
+    messages = s.rows["messages"].clip(min=0)
+    # These begin or drop messages that the probe does not number.
+    unsure = sites(records).rank[_site_is(records, "MPI_(Start|Improbe|Cancel|Psend|Precv)")]
+    messages[np.isin(s.rank, unsure)] = 0
+    is_behind, is_compared, is_level = np.zeros((3, len(row)), bool)
+    is_level[:] = True
+    for shift, has_no_use in ((0, "MPI_(Recv|Mprobe)"), (32, "MPI_([SR]s|S)end$")):
+        mine, its = messages[row] >> shift, messages[other] >> (32 - shift)
+        matters = mine >> 12 & 0x7FFFF == world[s.rank[other]] + 1
+        matters &= ~_is_call(records, s, f"{has_no_use}|MPI_(Probe|Iprobe|Win)")[row]
+        is_pair = matters & (its >> 12 & 0x7FFFF == world[s.rank[row]] + 1)
+        lead, tags = (mine - its) & 255, np.stack([mine, its]) >> 8 & 15
+        is_same = (lead == 0) & ((tags[0] == tags[1]) | (tags == _ANY_TAG).any(axis=0))
+        # A send that waits for its receiver is sure only in a call that does nothing else.
+        is_needed = shift > 0 or (s.needs[row] == ONE) | _is_call(records, s, "MPI_Sendrecv")[row]
+        is_behind |= is_pair & (lead > 0) & (lead < 128) & is_needed
+        is_level &= ~matters | (is_pair & is_same)
+        is_compared |= is_pair
+    return is_behind, is_level & is_compared
+
+
+def _site_is(records: Records, names: str) -> Array:
+    numbers, codes = pd.factorize(sites(records).call)
+    return np.array([bool(re.match(names, name)) for name in records.texts(codes)], bool)[numbers]
+
+
+def _is_call(records: Records, s: Samples, names: str) -> Array:
+    """By moment."""
+    return np.asarray(np.append(_site_is(records, names), False)[s.site])
 
 
 def _neighbours(records: Records, rank_of: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from hpcprof.analysis.records import Array, Records, once
 
 _ASSUMED_NS = 10e6  # where it cannot be measured: what NTP keeps to, with room to spare
 _READING_NS = 2000.0  # how well a rank reads its own clock
+_SAME_CLOCK_NS = 50_000
 _MOST_DRIFT = 1e-4  # of a clock that nothing corrects
 _FEWEST_MEETINGS, _FEWEST_FOR_DRIFT = 3, 6
 
@@ -34,16 +35,12 @@ class Clocks:
 @once
 def clocks(records: Records) -> Clocks:
     status, table = records.table("status"), records.table("meetings")
-    n_ranks = records.n_ranks
     starts_ns = status["start_unix_sec"] * 1e9
     base_ns = int(starts_ns[0]) if len(status) else 0
-    host = np.full(n_ranks, status["host"][0] if len(status) else 0, np.int64)
-    host[status["rank"]] = status["host"]
     ranks, meeting = table["rank"], number_groups(table["group"], table["number"])[0]
     entry = (table["entry_unix_ns"] - base_ns).astype(float)
     leave = entry + table["time_ns"]
-    apart = _differs_from_its_host(ranks, host[ranks], meeting, entry, leave, n_ranks)
-    clock = pd.factorize(np.where(apart, -1 - np.arange(n_ranks), host))[0]
+    clock = _shared_clocks(records)
     rows = pd.DataFrame({"clock": clock[ranks], "meeting": meeting, "entry": entry, "leave": leave})
     run_ns = float(status["elapsed_sec"].max(initial=0)) * 1e9
     offset, drift, uncertainty, is_measured = _fit_all(rows, clock.max(initial=0) + 1, run_ns)
@@ -54,15 +51,18 @@ def clocks(records: Records) -> Clocks:
     return Clocks(base_ns + first_ns, offset, drift, uncertainty[clock], clock, is_measured[clock])
 
 
-def _differs_from_its_host(
-    ranks: Array, hosts: Array, meeting: Array, entry: Array, leave: Array, n_ranks: int
-) -> Array:
-    """By rank: whether it seems to leave meetings before its host's first rank enters, or so."""
-    groups, first = number_groups(hosts, meeting)
-    leader = first[groups]
-    impossible = np.maximum(entry - leave[leader], entry[leader] - leave) > _READING_NS
-    n_impossible = np.bincount(ranks, impossible, n_ranks)
-    return np.asarray(n_impossible >= np.maximum(np.bincount(ranks, minlength=n_ranks) / 10, 2))
+def _shared_clocks(records: Records) -> Array:
+    """By rank, a number that is alike for a host's ranks, unless their clocks show otherwise."""
+    status, moments = records.table("status"), records.table("moment_status")
+    host, to_wall_ns = np.zeros((2, records.n_ranks), np.int64)
+    host[status["rank"]], to_wall_ns[moments["rank"]] = status["host"], moments["to_wall_ns"]
+    known = np.flatnonzero(np.isin(np.arange(records.n_ranks), moments["rank"]))
+    order = known[np.lexsort((to_wall_ns[known], host[known]))]
+    is_new = (np.diff(host[order]) != 0) | (np.diff(to_wall_ns[order]) > _SAME_CLOCK_NS)
+    clock = np.zeros(records.n_ranks, np.int64)  # a rank with no moments needs no clock of its own
+    clock[order[1:]] = np.cumsum(is_new)
+    clock[known] = pd.factorize(clock[known])[0]
+    return clock
 
 
 def _fit_all(rows: pd.DataFrame, n_clocks: int, run_ns: float) -> tuple[Array, ...]:

@@ -90,12 +90,14 @@ def _why_not(records: Records, calls_sec: float, doubt_sec: float, unseen_sec: f
     if unseen_sec > doubt_sec:
         return "much of the time in calls is on other threads than the first one to call MPI"
     s, common = samples(records), clocks(records)
-    if found.is_skewed.sum() < (s.in_call & ~found.is_judged & (s.needs != FILE)).sum() / 2:
+    ahead_ns = common.offset_ns + common.drift * s.at.max() * np.array([[0], [1]])
+    apart_sec = (np.ptp(ahead_ns, axis=1).max() + common.uncertainty_ns.max()) / 1e9
+    n_unjudged = (s.in_call & ~found.is_judged & (s.needs != FILE)).sum()
+    # Clocks that are far apart leave the ranks few instants in common.
+    if found.is_skewed.sum() < n_unjudged / 2 and apart_sec < s.at.max() / 1e10:
         return "too many calls wait for ranks that are unknown, or that have not reported"
     if not common.is_measured.all():
         return "the nodes' clocks could not be compared, as the ranks share too few collectives"
-    ahead_ns = common.offset_ns + common.drift * s.at.max() * np.array([[0], [1]])
-    apart_sec = (np.ptp(ahead_ns, axis=1).max() + common.uncertainty_ns.max()) / 1e9
     return (
         f"the nodes' clocks differ by up to {format_seconds(apart_sec)}, which is too much for "
         "calls as short as these; ask for the clocks to be synchronised"

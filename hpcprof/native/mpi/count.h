@@ -65,6 +65,7 @@ INLINE int timed(struct entry *entry, const struct route *route, const word *arg
         *end = *start;
     if (unlikely(*end >= entry->thread->due))
         note_span(entry->thread, *start, *end);
+    entry->thread->gap_messages = entry->thread->record->messages;
     return result;
 }
 
@@ -115,6 +116,21 @@ INLINE void post(struct thread *thread, int peer)
     uint64_t bits = peer >= 0 ? 1u << ((peer - world_rank) & 31) : peer == ANY_PEER ? ~0u : 0;
     thread->record->posted = (thread->record->posted & thread->kept) | bits;
     thread->kept = UINT64_MAX;
+}
+
+/* Number a send or a receive among those with its peer, so that readers can tell whether the other
+ * side has begun it. Half of `messages` holds the peer plus one, 4 bits of the tag and 8 of that
+ * number. A receive from any source cannot be numbered, and so none after it can. */
+INLINE void count_message(struct thread *thread, int peer, word tag, int is_receive)
+{
+    uint8_t(*counts)[2] = n_messages;
+    uint64_t half = 0, shift = is_receive ? 32 : 0;
+    if (likely(counts && (unsigned)peer < (unsigned)world_size))
+        half = ((peer + 1u) & 0x7ffff) << 12 | (tag & 15) << 8 | ++counts[peer][is_receive];
+    else if (peer == ANY_PEER)
+        n_messages = NULL;
+    uint64_t other = thread->record->messages & 0xffffffffull << (32 - shift);
+    thread->record->messages = other | half << shift;
 }
 
 INLINE void note_request(struct thread *thread, word request, int peer)
@@ -196,6 +212,10 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
     int peer = HAS(REQUESTS) ? peer_of_requests(route, args) : from == NO_PEER ? to : from;
     if (route->together)
         peer = enter_collective(entry.thread, route, args);
+    if (HAS(TO) && HAS(COMM)) /* a tag always follows its peer */
+        count_message(entry.thread, to, args[route->at[TO] + 1], 0);
+    if (HAS(FROM) && HAS(COMM) && route->arity > 4) /* MPI_Probe receives nothing */
+        count_message(entry.thread, from, args[route->at[FROM] + 1], 1);
     if (HAS(TO) && HAS(FROM)) {
         post(entry.thread, to);
         post(entry.thread, from);

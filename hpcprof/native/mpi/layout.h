@@ -42,7 +42,8 @@ struct thread_record {
     uint64_t wait_offset;            /* added to `wait`, it gives hpcprof_thread_wait() */
     uint64_t group, number;          /* of the latest collective that it has entered */
     uint64_t posted;                 /* a bit for each peer of its pending requests: see `post` */
-    uint64_t reserved[4];
+    uint64_t messages;               /* its latest send and receive: see `count_message` */
+    uint64_t reserved[3];
 };
 
 struct module_record {
@@ -67,6 +68,7 @@ struct span_record {
     uint64_t gap_ns, start_ns, end_ns; /* a run of polls is one call, which began before the gap */
     int64_t to_wall_ns;
     uint64_t group, number, posted;
+    uint64_t gap_messages, messages;
     uint64_t meeting; /* or 0 */
     uint32_t site;
     int32_t peer;

@@ -2,6 +2,8 @@
 #include "probe.h"
 
 int world_rank, world_size;
+uint8_t (*n_messages)[2];
+static void *message_counts; /* stays, as another thread may still count in it */
 
 /* What is known of a communicator hangs on it as an attribute, so MPI says when it is freed. That
  * starts a new generation, in which threads look again: the handle may now mean another one. */
@@ -22,6 +24,7 @@ void start_peers(void)
     mpi.Comm_rank(abi.world, &world_rank);
     mpi.Comm_size(abi.world, &world_size);
     world = (struct group){.size = world_size, .local_size = world_size, .rank = world_rank};
+    n_messages = message_counts = calloc((size_t)world_size, sizeof *n_messages);
     alone = (struct group){.size = 1, .local_size = 1};
 }
 

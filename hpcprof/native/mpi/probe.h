@@ -196,6 +196,7 @@ void keep_persistent(word request, struct persistent what);
 struct persistent find_persistent(word request);
 
 extern int world_rank, world_size;
+extern uint8_t (*n_messages)[2]; /* by world rank: sends and receives begun; none once unsure */
 extern uint64_t group_generation;
 
 /* ---- bytes.c ---- */
@@ -227,6 +228,7 @@ struct thread {
     uint64_t due;     /* no instant comes before this */
     uint64_t meeting; /* that the call in progress is, or 0 */
     uint64_t kept;    /* the bits of the record's `posted` that are still pending */
+    uint64_t gap_messages; /* the record's `messages` as its latest call ended */
     struct map sites, peers;
     struct peer_record *free_peers, *free_peers_end;
     uint64_t asked_at, off_ns; /* when the kernel was last asked, and its time off the core then */

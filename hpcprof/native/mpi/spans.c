@@ -47,6 +47,8 @@ void note_span(struct thread *thread, uint64_t start, uint64_t end)
         .to_wall_ns = metronome.latest.to_wall_ns,
         .group = record->group,
         .number = record->number,
+        .gap_messages = thread->gap_messages,
+        .messages = record->messages,
         .meeting = meeting,
         .site = (uint32_t)record->site,
         .peer = (int32_t)record->peer,

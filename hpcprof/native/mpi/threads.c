@@ -59,6 +59,8 @@ static void join_ledger(struct thread *thread, struct mpi_ledger *ledger)
     map_clear(&thread->peers, NULL);
     *thread = (struct thread){.ledger = ledger, .random = 1};
     uint64_t number = take(&ledger->status.n_threads, 1);
+    if (number) /* the threads' messages would be counted as one's */
+        n_messages = NULL;
     thread->record = number < MAX_THREADS ? &ledger->threads[number] : &thread->spare_record;
 }
 

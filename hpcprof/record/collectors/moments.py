@@ -61,11 +61,14 @@ class _Note:
         if self.in_call:
             what = span.is_open or span.is_polling, span.call, span.peer, span.posted
             place = self.region, self.code, "", ""
-            return Moment(self.instant, span.kind, *times, *what, span.group, span.number, *place)
+            group = span.group, span.number
+            return Moment(self.instant, span.kind, *times, *what, *group, *place, span.messages)
         is_open = span.is_open and span.start_ns == span.end_ns
         what = is_open, span.call if span.kind == IN_MPI else -1, NO_PEER, 0
         number = span.number - (span.peer == WHOLE_GROUP)
-        return Moment(self.instant, kind, *times, *what, span.group, number, *place)
+        return Moment(
+            self.instant, kind, *times, *what, span.group, number, *place, span.gap_messages
+        )
 
 
 def _brief(ns: int) -> int:
@@ -86,6 +89,7 @@ class MomentCollector(Collector):
         self._python: list[Sighting] = []
         self._native: list[Sighting] = []
         self._native_reach_ns = 0
+        self._its_to_wall_ns = 0  # by the program's own clock
 
     def handlers(self) -> Handlers:
         return {InCollective: lambda record: self._collectives.received.append(record)}
@@ -97,6 +101,7 @@ class MomentCollector(Collector):
         changed = self._add_notes(now_ns, to_wall_ns)
         for span in (*tick.spans, *self._collectives.take_spans(tick, now_ns)):
             offset_ns = to_wall_ns if span.to_wall_ns is None else span.to_wall_ns
+            self._its_to_wall_ns = span.to_wall_ns or self._its_to_wall_ns
             self._meetings.add(span, offset_ns)
             changed.update(self._apply(span, offset_ns))
         self._python = sorted(self._python[-_KEPT_SIGHTINGS:] + tick.python_sightings)
@@ -115,7 +120,7 @@ class MomentCollector(Collector):
                 changed.add(note)
         for note in sorted(changed, key=_WALL):
             self.sheet.put(note.row, note.moment())
-        self.sheet.put(0, MomentStatus(self._level))
+        self.sheet.put(0, MomentStatus(self._level, self._its_to_wall_ns or to_wall_ns))
 
     def _thin(self, now_ns: int) -> None:
         """New instants take over the rows of those that are dropped."""

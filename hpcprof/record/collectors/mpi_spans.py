@@ -25,9 +25,11 @@ class MpiSpans:
     def read(self) -> None:
         """The open span is read first, so that one which ends meanwhile is among the others."""
         last = self._open_spans()
-        for *times, to_wall_ns, group, number, posted, meeting, site, peer in self._reader.spans():
+        for fields in self._reader.spans():
+            *times, to_wall_ns, group, number, posted = fields[:7]
+            *messages, meeting, site, peer = fields[7:]
             what = IN_MPI, site, peer, posted, group, number, meeting
-            self._spans.append(Span._make((*times, *what, False, False, to_wall_ns)))
+            self._spans.append(Span._make((*times, *what, False, False, to_wall_ns, *messages)))
         self._spans += last
 
     def take(self, find: Callable[[int], tuple[CallSite, int] | None]) -> list[Span]:
@@ -61,7 +63,7 @@ class MpiSpans:
             spans.append(span(status.init_at, status.init_at, status.running_at, IN_MPI_INIT))
         if not status.running_at:
             return spans
-        thread = threads[0] if threads else mpi_ledger.Thread._make([0] * 12)
+        thread = threads[0] if threads else mpi_ledger.Thread._make([0] * 13)
         gap = max(thread.returned_at, thread.poll_at, status.running_at)
         is_polling = thread.polling_since and (now - gap) * scale < _LONGEST_POLL_GAP_NS
         if status.finalize_at:
@@ -71,4 +73,6 @@ class MpiSpans:
             last = last._replace(call=thread.site, peer=thread.peer, posted=thread.posted)
         else:
             last = span(gap, now, 0, IN_MPI)
-        return [*spans, last._replace(group=thread.group, number=thread.number)]
+        last = last._replace(group=thread.group, number=thread.number, messages=thread.messages)
+        # An open call has counted its message already, so what the gap had is not known.
+        return [*spans, last._replace(gap_messages=-1 if thread.since else thread.messages)]
