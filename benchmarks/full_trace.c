@@ -29,6 +29,8 @@ static void note(double start, const char *what, int peer, int tag, long request
     events[n_events++] = (struct event){start, now(), what, peer, tag, request};
 }
 
+static void join_last_two(void) { events[n_events - 1].end = events[n_events - 2].end; }
+
 #define TRACED(name, parameters, arguments, notes)                                                 \
     int MPI_##name parameters                                                                      \
     {                                                                                              \
@@ -48,7 +50,7 @@ TRACED(Sendrecv,
        (const void *b, int n, Type t, int p, int g, void *B, int N, Type T, int P, int G, Comm c,
         MPI_Status *s),
        (b, n, t, p, g, B, N, T, P, G, c, s),
-       (note(start, "send", p, g, 0), note(start, "recv", P, G, 0)))
+       (note(start, "send", p, g, 0), note(start, "recv", P, G, 0), join_last_two()))
 TRACED(Allreduce, (const void *b, void *B, int n, Type t, MPI_Op o, Comm c), (b, B, n, t, o, c),
        note(start, "all", -1, 0, 0))
 TRACED(Barrier, (Comm c), (c), note(start, "all", -1, 0, 0))

@@ -532,8 +532,8 @@ class Moment(NamedTuple):
     code: str  # a line of Python or a native function, "from" its callers
     doing: str  # outside a call: "compute", "off-cpu" or "file"
     file: str
-    # The latest send that it had begun, and in the upper 32 bits the latest receive. Each is the
-    # peer plus one, 4 bits of the tag, and 8 bits of its number among those with that peer.
+    # 32 bits for each of its two latest peers. From the top: 0, 1, 12 bits of the peer, and then
+    # for receives and for sends: 4 bits of the latest tag, and 5 of how many it had begun.
     messages: int = -1
 
 

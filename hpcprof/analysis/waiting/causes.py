@@ -45,8 +45,10 @@ class Causes:
 class _Links:
     """For each moment, the one that may hold it up."""
 
-    def __init__(self, s: Samples) -> None:
+    def __init__(self, s: Samples, is_large: Array) -> None:
         self.s = s
+        # To be held up by one's own large message, which is still on its way, is transfer.
+        self.moves_much = s.in_call & np.append(is_large, False)[s.site]
         self.parent = np.full(len(s), -1)
         self.is_sure = np.zeros(len(s), bool)  # else only if the parent is waiting itself
         self.is_unknown = np.zeros(len(s), bool)  # a rank that it may need has not told
@@ -56,7 +58,7 @@ class _Links:
 @once
 def causes(records: Records) -> Causes:
     s = samples(records)
-    links, peer = _Links(s), s.rows["peer"]
+    links, peer = _Links(s, sites(records).is_large), s.rows["peer"]
     may_wait = s.in_call & ((s.needs == ONE) | (s.needs == REQUESTS))
     in_group = may_wait & (peer == WHOLE_GROUP)
     _link_collectives(records, links, np.flatnonzero(in_group))
@@ -137,7 +139,10 @@ def _link_collectives(records: Records, links: _Links, rows: Array) -> None:
     late, other = late[order], other[is_late][order]
     found = np.searchsorted(late, key + 1j * np.minimum(links.end[rows], 1e30), "right") - 1
     holds = (found >= 0) & (late[found].real == key) & (late[found].imag > s.at[rows])
-    links.parent[rows[holds]], links.is_sure[rows[holds]] = other[found[holds]], True
+    rows, other = rows[holds], other[found[holds]]
+    is_with_me = (group[other] == group[rows]) & (s.rows["peer"][other] == WHOLE_GROUP)
+    is_with_me &= number[other] < number[rows]
+    links.parent[rows], links.is_sure[rows] = other, ~(is_with_me & links.moves_much[other])
 
 
 def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
@@ -173,7 +178,7 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
     is_with_me |= (its_peer == NO_PEER) & (its_needs == NOTHING)  # as in MPI_Mrecv
     is_with_me &= s.in_call[other] & (its_peer != WHOLE_GROUP) & (its_needs != FILE)
     is_behind, is_level = _compare_messages(records, s, row, other, world)
-    is_with_me = (is_with_me | is_level) & ~is_behind
+    is_with_me = (is_with_me | is_level) & ~is_behind | is_with_me & links.moves_much[other]
     comes_later = (
         is_with_me & s.in_call[other] & (s.begin[other] > s.at[row])
     )  # seen late, by a clock that is behind
@@ -190,26 +195,33 @@ def _compare_messages(
     records: Records, s: Samples, row: Array, other: Array, world: Array
 ) -> tuple[Array, Array]:
     """Whether the peer has yet to begin its side of a message that the call needs, and whether it
-    has begun all. Neither holds unless the latest messages of both ranks were with each other."""
+    has begun all. Neither holds unless each rank is one of the other's two latest peers."""
     messages = s.rows["messages"].clip(min=0)
     # These begin or drop messages that the probe does not number.
     unsure = sites(records).rank[_site_is(records, "MPI_(Start|Improbe|Cancel|Psend|Precv)")]
     messages[np.isin(s.rank, unsure)] = 0
-    is_behind, is_compared, is_level = np.zeros((3, len(row)), bool)
-    is_level[:] = True
-    for shift, has_no_use in ((0, "MPI_(Recv|Mprobe)"), (32, "MPI_([SR]s|S)end$")):
-        mine, its = messages[row] >> shift, messages[other] >> (32 - shift)
-        matters = mine >> 12 & 0x7FFFF == world[s.rank[other]] + 1
-        matters &= ~_is_call(records, s, f"{has_no_use}|MPI_(Probe|Iprobe|Win)")[row]
-        is_pair = matters & (its >> 12 & 0x7FFFF == world[s.rank[row]] + 1)
-        lead, tags = (mine - its) & 255, np.stack([mine, its]) >> 8 & 15
-        is_same = (lead == 0) & ((tags[0] == tags[1]) | (tags == _ANY_TAG).any(axis=0))
-        # A send that waits for its receiver is sure only in a call that does nothing else.
-        is_needed = shift > 0 or (s.needs[row] == ONE) | _is_call(records, s, "MPI_Sendrecv")[row]
-        is_behind |= is_pair & (lead > 0) & (lead < 128) & is_needed
-        is_level &= ~matters | (is_pair & is_same)
-        is_compared |= is_pair
-    return is_behind, is_level & is_compared
+
+    def with_peer(own: Array, peer: Array) -> Array:
+        who, halves = 0x1000 | world[s.rank[peer]] & 0xFFF, messages[own]
+        found = np.where(halves >> 50 == who, halves >> 32, 0)
+        return np.where(halves >> 18 & 0x1FFF == who, halves & 0x7FFFFFFF, found)
+
+    mine, its = with_peer(row, other), with_peer(other, row)
+    is_pair = (mine > 0) & (its > 0) & ~_is_call(records, s, "MPI_(Probe|Iprobe|Win)")[row]
+    # By how many messages this rank's sends, and its receives, are ahead of the peer's.
+    sends, receives = ((lead + 16) % 32 - 16 for lead in (mine - (its >> 9), (mine >> 9) - its))
+    only_sends = _is_call(records, s, "MPI_([SR]s|S)end$")[row]
+    only_receives = _is_call(records, s, "MPI_(Recv|Mprobe)")[row]
+    # A small send is done before it is received, so one that came before MPI_Wait may not matter.
+    is_behind = (receives > 0) & ~only_sends | (sends > 0) & only_sends
+
+    def is_met(lead: Array, sent: Array, received: Array) -> Array:
+        wanted = received >> 14 & 15
+        return np.asarray((lead == 0) & ((wanted == sent >> 5 & 15) | (wanted == _ANY_TAG)))
+
+    is_level = only_sends | is_met(receives, its, mine)
+    is_level &= only_receives | is_met(sends, mine, its) | (sends < 0) & ~only_sends
+    return is_pair & is_behind, is_pair & is_level
 
 
 def _site_is(records: Records, names: str) -> Array:

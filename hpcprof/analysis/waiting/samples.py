@@ -12,6 +12,7 @@ from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store import instants
 from hpcprof.store.schema import IN_COLLECTIVE, IN_MPI, Moment
 
+_LARGE_BYTES = 256 << 10
 # What a call may wait for.
 ONE, NOTHING, REQUESTS, FILE, UNKNOWN = range(5)
 _NEEDS = (
@@ -33,6 +34,7 @@ class Sites:
     site: Array
     time_sec: Array
     needs: Array
+    is_large: Array  # its messages take long to move
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,21 @@ def sites(records: Records) -> Sites:
         next((need for need, names in _NEEDS if re.match(names, name)), ONE)
         for name in records.texts(codes)
     ]
-    return Sites(rank, call, site, time_ns / 1e9, np.array(needs, np.int8)[numbers])
+    is_large = np.append(_is_large(records), np.zeros(len(tables[1]), bool))
+    return Sites(rank, call, site, time_ns / 1e9, np.array(needs, np.int8)[numbers], is_large)
+
+
+def _is_large(records: Records) -> Array:
+    """A call that sends nothing, such as MPI_Wait, goes by all of the rank's messages."""
+    calls, peers, n_ranks = records.table("mpi_calls"), records.table("mpi_peers"), records.n_ranks
+    ends = np.concatenate([peers["rank"], peers["peer"].clip(0, n_ranks)])
+    sent, messages = (
+        np.bincount(ends, np.tile(peers[key], 2), n_ranks)[calls["rank"]]
+        for key in ("bytes_sent", "messages")
+    )
+    own = calls["bytes_sent"] > 0
+    sent, messages = np.where(own, [calls["bytes_sent"], calls["counts"]], [sent, messages])
+    return np.asarray(sent > _LARGE_BYTES * messages)
 
 
 @once

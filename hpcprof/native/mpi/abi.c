@@ -14,7 +14,7 @@ static const struct abi mpich = {
     .name = "mpich", .proc_null = -1, .any_source = -2, .root = -3, .cart = 2, .graph = 1,
     .in_place = (word)-1, .world = 0x44000000, .self = 0x44000001, .null_comm = 0x04000000,
     .null_window = 0x20000000, .null_request = 0x2c000000, .done_request = 0x6c000000,
-    .null_type = 0x0c000000, .no_op = 0x5800000e,
+    .null_type = 0x0c000000, .no_op = 0x5800000e, .source_in_status = 2,
 };
 
 /* Its handles are the addresses of the symbols below. */

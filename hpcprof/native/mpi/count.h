@@ -3,6 +3,7 @@
 
 #include "probe.h"
 
+#define STATUS (args[route->arity - 1]) /* of a blocking receive; 0 or 1 if it is to be ignored */
 #define MOST_REQUESTS_ASKED 16 /* in a longer list, no one peer is looked for */
 
 /* The peer of each request, under a hash of its handle. A lost entry only leaves one unnamed. */
@@ -119,18 +120,23 @@ INLINE void post(struct thread *thread, int peer)
 }
 
 /* Number a send or a receive among those with its peer, so that readers can tell whether the other
- * side has begun it. Half of `messages` holds the peer plus one, 4 bits of the tag and 8 of that
- * number. A receive from any source cannot be numbered, and so none after it can. */
+ * side has begun it. Moment.messages in store/schema.py explains the bits. A receive whose
+ * source stays unknown cannot be numbered, and so none after it can. */
 INLINE void count_message(struct thread *thread, int peer, word tag, int is_receive)
 {
-    uint8_t(*counts)[2] = n_messages;
-    uint64_t half = 0, shift = is_receive ? 32 : 0;
-    if (likely(counts && (unsigned)peer < (unsigned)world_size))
-        half = ((peer + 1u) & 0x7ffff) << 12 | (tag & 15) << 8 | ++counts[peer][is_receive];
-    else if (peer == ANY_PEER)
-        n_messages = NULL;
-    uint64_t other = thread->record->messages & 0xffffffffull << (32 - shift);
-    thread->record->messages = other | half << shift;
+    uint32_t *counts = message_counts, shift = is_receive ? 9 : 0;
+    if (unlikely(!counts || peer == ANY_PEER)) {
+        if (counts)
+            message_counts = NULL;
+        thread->record->messages = 0;
+    } else if (likely((unsigned)peer < (unsigned)world_size)) {
+        uint32_t who = 0x1000 | (peer & 0xfff), old = counts[peer] & 0x3ffff;
+        uint32_t side = (uint32_t)(tag & 15) << 5 | (((old >> shift) + 1) & 31);
+        uint32_t now = counts[peer] = who << 18 | (old & ~(511u << shift)) | side << shift;
+        uint64_t before = thread->record->messages;
+        before = (uint32_t)before >> 18 == who ? before >> 32 : before;
+        thread->record->messages = before << 32 | now;
+    }
 }
 
 INLINE void note_request(struct thread *thread, word request, int peer)
@@ -214,7 +220,9 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
         peer = enter_collective(entry.thread, route, args);
     if (HAS(TO) && HAS(COMM)) /* a tag always follows its peer */
         count_message(entry.thread, to, args[route->at[TO] + 1], 0);
-    if (HAS(FROM) && HAS(COMM) && route->arity > 4) /* MPI_Probe receives nothing */
+    int receives = HAS(FROM) && HAS(COMM) && route->arity > 4; /* MPI_Probe does not */
+    int tells_source = receives && from == ANY_PEER && !HAS(NEW_REQUEST) && STATUS > 1;
+    if (receives && !tells_source)
         count_message(entry.thread, from, args[route->at[FROM] + 1], 1);
     if (HAS(TO) && HAS(FROM)) {
         post(entry.thread, to);
@@ -226,6 +234,12 @@ INLINE int count_call(const struct route *route, const word *args, word caller)
         entry.thread->kept = 0;
     if (unlikely(result))
         return leave(&entry, result);
+    if (unlikely(tells_source)) {
+        const int *source = (const int *)STATUS + abi.source_in_status; /* the tag follows it */
+        from = translate_rank(entry.thread, handle_of(ARG(COMM)), 0, source[0]);
+        count_message(entry.thread, from, (word)source[1], 1);
+        entry.thread->gap_messages = entry.thread->record->messages;
+    }
     if (route->simple) {
         if (!(HAS(TO) && (int)ARG(TO) == abi.proc_null))
             add_message(&entry, simple_bytes(entry.site, route, args), to);

@@ -42,7 +42,7 @@ struct thread_record {
     uint64_t wait_offset;            /* added to `wait`, it gives hpcprof_thread_wait() */
     uint64_t group, number;          /* of the latest collective that it has entered */
     uint64_t posted;                 /* a bit for each peer of its pending requests: see `post` */
-    uint64_t messages;               /* its latest send and receive: see `count_message` */
+    uint64_t messages;               /* with its two latest peers: see `count_message` */
     uint64_t reserved[3];
 };
 

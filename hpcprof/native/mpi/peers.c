@@ -2,8 +2,7 @@
 #include "probe.h"
 
 int world_rank, world_size;
-uint8_t (*n_messages)[2];
-static void *message_counts; /* stays, as another thread may still count in it */
+uint32_t *message_counts;
 
 /* What is known of a communicator hangs on it as an attribute, so MPI says when it is freed. That
  * starts a new generation, in which threads look again: the handle may now mean another one. */
@@ -24,7 +23,8 @@ void start_peers(void)
     mpi.Comm_rank(abi.world, &world_rank);
     mpi.Comm_size(abi.world, &world_size);
     world = (struct group){.size = world_size, .local_size = world_size, .rank = world_rank};
-    n_messages = message_counts = calloc((size_t)world_size, sizeof *n_messages);
+    static uint32_t *kept; /* for good, as a thread may still count in them once they are unsure */
+    message_counts = kept = kept ? kept : calloc((size_t)world_size, sizeof *kept);
     alone = (struct group){.size = 1, .local_size = 1};
 }
 

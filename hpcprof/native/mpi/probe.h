@@ -26,6 +26,7 @@ struct abi {
     const char *name;
     int wide_handles; /* pointers rather than ints */
     int proc_null, any_source, root, cart, graph;
+    int source_in_status; /* counted in ints */
     word in_place;
     word world, self, null_comm, null_window, null_request, done_request, null_type, no_op;
 };
@@ -196,7 +197,7 @@ void keep_persistent(word request, struct persistent what);
 struct persistent find_persistent(word request);
 
 extern int world_rank, world_size;
-extern uint8_t (*n_messages)[2]; /* by world rank: sends and receives begun; none once unsure */
+extern uint32_t *message_counts; /* by world rank: see `count_message`; none once they are unsure */
 extern uint64_t group_generation;
 
 /* ---- bytes.c ---- */

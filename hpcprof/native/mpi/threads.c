@@ -60,7 +60,7 @@ static void join_ledger(struct thread *thread, struct mpi_ledger *ledger)
     *thread = (struct thread){.ledger = ledger, .random = 1};
     uint64_t number = take(&ledger->status.n_threads, 1);
     if (number) /* the threads' messages would be counted as one's */
-        n_messages = NULL;
+        message_counts = NULL;
     thread->record = number < MAX_THREADS ? &ledger->threads[number] : &thread->spare_record;
 }
 
