@@ -67,6 +67,7 @@ class LateGaps:
         numbers, self.described = describe(records, rows)
         kind, inverse = kind[rows], 1 / np.maximum(s.end - s.begin, 256)[rows]
         size = len(self.described)
+        self._numbers, self._instants, self._n_ranks = numbers, s.instant[rows], records.n_ranks
         self.n_moments = np.bincount(numbers, minlength=size)
         self.n_blamed = np.bincount(numbers, np.isin(rows, blamed), size)
         # What long gaps have of a place, less what as many short gaps have of it.
@@ -84,10 +85,18 @@ class LateGaps:
         return extra if self.n_extra[covered].sum() > self.n_blamed.sum() / 2 else place
 
     def is_own_doing(self) -> bool:
-        """Whether ranks are nearly always late at one place, and seldom at others.
+        """Whether other jobs on the node, which make a rank late anywhere, do not explain it."""
+        return self._is_late_at_one_place() or self._works_extra_alone()
 
-        Other jobs on the node make a rank late anywhere.
-        """
+    def _works_extra_alone(self) -> bool:
+        covered = main_place(self.described, self.n_extra)[1]
+        least = max(self.n_blamed.sum() / 2, 0.7 * self.n_moments[covered].sum())
+        if not self.n_extra[covered].sum() > least:
+            return False
+        instants = self._instants[covered[self._numbers]]
+        return bool(np.mean(np.bincount(instants)[instants] - 1) < 0.2 * (self._n_ranks - 1))
+
+    def _is_late_at_one_place(self) -> bool:
         covered = main_place(self.described, self.n_blamed)[1]
         if not self.n_moments[covered].sum() or not self.n_moments[~covered].sum():
             return False

@@ -26,6 +26,7 @@ from hpcprof.wire.sightings import Sighting, Span
 
 _PYTHON_REACH_NS = 1_500_000_000  # its sampler looks at least so often
 _QUEUED_NS = 4_000_000  # a thread that had no core for less than this still counts as computing
+_MOST_STEP_NS = 100_000_000  # if the wall clock gains more in a tick, it has been set forward
 _KEPT_SIGHTINGS = 4  # for the next tick's first instants
 _WALL, _AT = attrgetter("wall_ns"), attrgetter("at_ns")
 
@@ -81,7 +82,7 @@ class MomentCollector(Collector):
         super().__init__(rank, sheet)
         self._start_ns = self._noted_ns = round(rank.start * 1e9)
         self._most = instants.most_instants(sheet.n_ranks)
-        self._level = 0
+        self._level = self._noted_wall_ns = 0
         self._notes: list[_Note] = []  # in the order of time
         self._free_rows: list[int] = []
         self._collectives = Collectives(sheet, self._start_ns)
@@ -134,8 +135,8 @@ class MomentCollector(Collector):
     def _add_notes(self, now_ns: int, to_wall_ns: int) -> set[_Note]:
         """A wall clock that is set back adds none until it has caught up."""
         first_ns, last_ns = self._noted_ns + to_wall_ns, now_ns + to_wall_ns
-        first_ns = max(first_ns, self._notes[-1].wall_ns) if self._notes else first_ns
-        self._noted_ns = now_ns
+        first_ns = max(first_ns - _MOST_STEP_NS, self._noted_wall_ns or first_ns)
+        self._noted_ns, self._noted_wall_ns = now_ns, max(last_ns, self._noted_wall_ns)
         bits, n_known = instants.SLOT_BITS + self._level, len(self._notes)
         for cell in range(first_ns >> bits, (last_ns >> bits) + 1):
             instant = instants.slot_of_cell(cell, self._level)

@@ -86,7 +86,8 @@ def _thinned(rows: pd.DataFrame, end_sec: float, n_ranks: int) -> pd.DataFrame:
         return rows
     step = end_sec * n_ranks / _MOST_BARS
     start, end = (np.round(rows[key] / step) * step for key in ("start_sec", "end_sec"))
-    return rows.assign(start_sec=start, end_sec=end)[end > start]
+    moved = rows.assign(start_sec=start, end_sec=end)
+    return moved[moved["end_sec"] > moved["start_sec"]]
 
 
 def _bars(state: Any, rows: pd.DataFrame, ranks: list[int], unit_sec: float) -> dict[str, Any]:
