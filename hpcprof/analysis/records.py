@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hpcprof.store.chunks import in_parallel
 from hpcprof.store.facts import Key, Value
+from hpcprof.store.parallel import in_parallel
 from hpcprof.store.schema import TABLES
 from hpcprof.store.snapshot import Snapshot
 
@@ -156,7 +156,9 @@ def reader(function: Reader) -> Reader:
 
 def _split(table: Array, dtypes: Mapping[str, type], order: Array | None) -> dict[str, Array]:
     """A block at a time, so that each row comes from memory once and not once a column."""
-    columns = {name: np.empty(len(table), dtype) for name, dtype in dtypes.items()}
+    columns: dict[str, Array] = {
+        name: np.empty(len(table), dtype) for name, dtype in dtypes.items()
+    }
 
     def copy(first: int) -> None:
         for start in range(first, min(first + _TASK_ROWS, len(table)), _BLOCK_ROWS):

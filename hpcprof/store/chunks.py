@@ -5,43 +5,20 @@ mostly either constant or noise. Neither needs the compressor, as deflate's bloc
 """
 
 import functools
-import os
 import struct
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from hpcprof.store.table import Array
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
-MAX_THREADS = 8
 _SMALL_BYTES = 256 << 10  # less is simply deflated
 _STORED = struct.Struct("<BHH")  # a block that is not compressed: its kind, length and ~length
 _MAX_STORED = 0xFFFF
 _SAMPLE_ROWS = 128
 _NOISE_VALUES = 80  # distinct bytes in a sample; pure noise has 101
 _ADLER = 65521
-
-
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """The results in order. Only a few are held at a time."""
-    n_threads = min(len(os.sched_getaffinity(0)), MAX_THREADS, len(items) // 2)
-    if n_threads < 2:
-        yield from map(function, items)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    with ThreadPoolExecutor(n_threads) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def pack(rows: Array, length: int) -> bytes:

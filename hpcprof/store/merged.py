@@ -1,7 +1,7 @@
 """All ranks' batches, merged into tables. The writer and every reader hold one of these."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import batch, framing, journal
+from hpcprof.store.parallel import pipeline
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, TABLES
 from hpcprof.store.table import KEY, Array, Table, grown
 
@@ -91,12 +92,16 @@ class Merged:
         """Merge what is new in the journals. See `settle` for `tables`."""
         if journal.is_superseded(self.directory, self.offsets):
             self.forget()
-        try:
+
+        def full_queues() -> Iterator[_Queue]:
             for frames, n_damaged in journal.follow(self.directory, self.offsets, block_bytes):
                 if should_stop():
                     break
                 self.n_damaged += n_damaged
-                self.add(framing.without_superseded(frames, _BACKLOG))
+                yield from self._decode(framing.without_superseded(frames, _BACKLOG), False)
+
+        try:
+            pipeline(full_queues(), self._merge)
         finally:
             self.settle(tables)
 
@@ -116,6 +121,11 @@ class Merged:
 
     def add(self, frames: Iterable[bytes], *, gathered: bool = False) -> None:
         """Queue frames that `framing.split` gave. They are all in the tables after `settle`."""
+        for queue in self._decode(frames, gathered):
+            self._merge(queue)
+
+    def _decode(self, frames: Iterable[bytes], gathered: bool) -> Iterator["_Queue"]:
+        """Give the queue away each time that it is full. This touches no table."""
         for frame in frames:
             _, _, version, flags, rank, n_ranks, sequence, _ = framing.HEADER.unpack_from(frame)
             if version > FORMAT_VERSION:
@@ -142,20 +152,25 @@ class Merged:
             queue = self._queue
             queue.heads.append((rank, n_ranks, sequence, flags & framing.LAST, gathered))
             if queue.n_bytes > _STEP_BYTES or len(queue.heads) > 1 << 15:
-                self.settle()
+                self._queue = _Queue()
+                yield queue
 
     def settle(self, tables: Collection[str] | None = None) -> None:
         """Merge what is queued. With `tables`, the rows of all others may stay in the queue."""
         queue, self._queue = self._queue, _Queue()
+        for number in list(queue.sections):
+            if tables is not None and NAMES[number] not in tables:
+                self._queue.sections[number] = queue.sections.pop(number)
+                self._queue.n_bytes = queue.n_bytes
+        self._merge(queue)
+
+    def _merge(self, queue: "_Queue") -> None:
         if queue.codes:
             codes = np.array(queue.codes, "<u4").view(DTYPES[TEXT_CODES])
             self.tables[TEXT_CODES].merge(codes)
         for number, sections in queue.sections.items():
-            if tables is None or NAMES[number] in tables:
-                table = self.tables[NAMES[number]]
-                table.merge(_unshuffled(sections, table.dtype))
-            else:
-                self._queue.sections[number], self._queue.n_bytes = sections, queue.n_bytes
+            table = self.tables[NAMES[number]]
+            table.merge(_unshuffled(sections, table.dtype))
         if queue.heads:
             ranks, n_ranks, sequences, last, gathered = np.array(queue.heads, np.uint32).T
             self.widen(int(n_ranks.max()))

@@ -13,6 +13,7 @@ from hpcprof.errors import HpcprofError
 from hpcprof.store import chunks, hdf5, outline
 from hpcprof.store.framing import MAX_RANKS
 from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
+from hpcprof.store.parallel import in_parallel
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 from hpcprof.store.table import KEY, Array, Table, opaque, without_sequence
 
@@ -193,7 +194,7 @@ def _unpacked(dataset: Any, chunk: int, use: Callable[[int, Array], Result]) -> 
         )
         return use(start, rows[: length - start])
 
-    return chunks.in_parallel(unpack, range(0, length, chunk))
+    return in_parallel(unpack, range(0, length, chunk))
 
 
 def _with_our_columns(name: str, rows: Array) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 from hpcprof.errors import HpcprofError
 from hpcprof.store import chunks, hdf5, outline, profile, rundir
 from hpcprof.store.merged import DTYPES, TEXT_CODES, UPGRADE, Merged
+from hpcprof.store.parallel import in_parallel
 from hpcprof.store.plain_tables import MIRRORS, PlainTables
 from hpcprof.store.profile import LAYOUT, RAW
 from hpcprof.store.schema import FORMAT_VERSION, TABLES
@@ -176,7 +177,7 @@ def write_compact(
         return chunks.pack(part(slice(start, start + step)), step)
 
     starts = range(0, length, step or 1)
-    for start, data in zip(starts, chunks.in_parallel(packed, starts), strict=True):
+    for start, data in zip(starts, in_parallel(packed, starts), strict=True):
         dataset.write_direct_chunk((start,), data)
 
 

@@ -12,7 +12,7 @@ from hpcprof.store.merged import DTYPES, Merged
 from hpcprof.store.schema import TABLES, Resource
 from hpcprof.store.snapshot import read_run
 from hpcprof.store.table import KEY, Table
-from tests.support.counting import CountingRun, region
+from tests.support.counting import CountingRun, counts, region
 from tests.support.simulated import SimulatedRun
 
 GIB, N_POINTS = 1 << 30, 300
@@ -71,6 +71,15 @@ def test_growth_in_the_outline_is_checked_against_all_points(tmp_path, large, si
     assert len(run.steady.points) == 2 * 20
     assert run.steady.cpu == pytest.approx(0.5)
     assert ("memory-growth" in [finding.kind for finding in run.findings]) == grows
+
+
+def test_batches_that_are_merged_while_the_next_are_decoded_all_arrive(tmp_path, monkeypatch):
+    monkeypatch.setattr("hpcprof.store.merged._STEP_BYTES", 0)
+    run = CountingRun(tmp_path, 20)
+    for _ in range(4):
+        run.tick()
+    read = read_run(tmp_path)
+    assert (counts(read), read.merged.ranks["sequence"].tolist()) == (run.truth(), [4] * 20)
 
 
 def test_repeats_are_skipped_only_by_a_reader_that_has_missed_nothing(tmp_path):

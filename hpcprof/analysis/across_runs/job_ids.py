@@ -88,7 +88,7 @@ def _slurm_job(directory: str) -> dict[str, Any]:
     from hpcprof.store.snapshot import read_run
 
     try:
-        job = Records(read_run(directory), {}).fact(facts.JOB)
+        job = Records(read_run(directory)).fact(facts.JOB)
     except HpcprofError:
         return {}
     return (job and job.slurm) or {}

@@ -68,6 +68,8 @@ class Writer:
             if self._is_journaled:
                 due = max(due, self._latest_round())
         ended_at = time.monotonic()
+        if len(self._merged.ranks) > _MANY_RANKS:
+            take_nodes_cpus(self._merged)
         self._linger()
         self._close()
         save_line(self._directory, self.closing(), time.monotonic() - ended_at)
@@ -199,8 +201,6 @@ class Writer:
             # First: a rank that ends now either is in the read below or sees the mark.
             rundir.mark_writer_left(self._directory)
             self._follow_and_secure()
-        if merged.whole and len(merged.ranks) > _MANY_RANKS:
-            take_ended_ranks_cpus(merged)
         profile_writer.write_closed(merged, self._directory, self._cpu_sec)
 
     def _follow_and_secure(self) -> None:
@@ -213,8 +213,8 @@ class Writer:
         return self._earlier_cpu_sec + time.process_time()
 
 
-def take_ended_ranks_cpus(merged: Merged) -> None:
-    """The writer was bound with rank 0. Let it run wherever the ranks of this node did."""
+def take_nodes_cpus(merged: Merged) -> None:
+    """The writer was bound with rank 0. As the job ends, let it run where this node's ranks did."""
     status, known = merged.tables["status"].rows, merged.tables["facts"].rows
     hosts = merged.translate(status["rank"], status["host"])
     here = np.zeros(len(merged.ranks), bool)

@@ -197,7 +197,7 @@ def test_to_close_it_takes_the_cpus_of_its_own_nodes_ranks(run, monkeypatch):
     taken = []
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: taken.append(cpus))
-    writer_loop.take_ended_ranks_cpus(read_run(run.directory).merged)
+    writer_loop.take_nodes_cpus(read_run(run.directory).merged)
     assert taken == [{0, 1, 10, 11}]
 
 
