@@ -7,14 +7,14 @@ native/core/instants.h computes the same.
 """
 
 SLOT_BITS = 21
-MOST_INSTANTS, FEWEST_INSTANTS = 2048, 256
+MOST_INSTANTS, FEWEST_INSTANTS, _INSTANTS_ALONE = 2048, 32, 256
 _ALL_RANKS_INSTANTS = 1 << 20
 _WORD = 2**64 - 1
 
 
 def most_instants(n_ranks: int) -> int:
     """How many a rank keeps at most. A rank by itself waits for no other, and needs few."""
-    share = _ALL_RANKS_INSTANTS // n_ranks if n_ranks > 1 else 0
+    share = _ALL_RANKS_INSTANTS // n_ranks if n_ranks > 1 else _INSTANTS_ALONE
     return min(max(share, FEWEST_INSTANTS), MOST_INSTANTS)
 
 

@@ -149,7 +149,7 @@ ROLES = {
     "p": r"int (dest|target_rank)",
     "f": r"int (source|target_rank|rank|dest)",  # MPI_Precv_init calls its source dest
     "r": r"int root",
-    "c": r"MPI_Comm comm",
+    "c": r"MPI_Comm comm(_old)?",
     "w": r"MPI_Win win",
     "o": r"MPI_Op op",
     "q": r"MPIO?_Request \*request",

@@ -13,7 +13,7 @@ _LEAST_OF_WAITING = 0.05  # and a row there this much of the waiting
     55,
     ("delays", "delay_summary", "delays_not_observed"),
     by_rank=("waits", "clocks"),
-    csv_only=("timeline",),
+    csv_only=("timeline", "moments"),
 )
 def waiting(run: RunAnalysis, detail: Detail) -> Section | None:
     waits = run.waits
