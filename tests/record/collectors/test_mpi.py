@@ -26,7 +26,7 @@ def test_sites_past_the_limit_are_folded_and_still_counted(tmp_path):
     assert calls(run) == {"MPI_Barrier": (3000, 0)}
     assert len(run.mpi_sites) == Totals.MAX_PLACES + 1
     assert run.mpi_sites.set_index("site")["counts"][FOLDED] == 3000 - Totals.MAX_PLACES
-    assert "2,048 MPI call sites" in run.limits["limit"].item()
+    assert run.limits["limit"].str.contains("2,048 MPI call sites").sum() == 1
 
 
 def test_a_file_size_limit_does_not_kill_the_program(tmp_path):
