@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
-#define BURSTS 1000
-#define TURNS 1000
+#define BURSTS 200
+#define TURNS 5000 /* so that no burst escapes the cost of new memory under --trace */
 
 static MPI_Comm comm; /* not the world, so that ranks need translating */
 static double out[8], in[8];

@@ -11,6 +11,8 @@
 
 #define TRACE_VARIABLE "HPCPROF_TRACE_LEDGER" /* as ledger_find takes it */
 #define PAGE_RECORDS 128
+#define PAGES_AT_ONCE 32
+#define POPULATE_WRITE 23 /* MADV_POPULATE_WRITE; before Linux 5.14 it merely fails */
 #define TRACE_TEXT_BYTES (1 << 18)
 
 enum record_kind {
@@ -105,6 +107,13 @@ static __attribute__((noinline)) uint32_t take_page(void)
         if (!trace->full_at)
             trace->full_at = trace_now();
         return 0;
+    }
+    if (page % PAGES_AT_ONCE == 0) { /* cheaper than a fault for each */
+        size_t at = first * sizeof(struct record), most = PAGES_AT_ONCE * 4096;
+        int error = errno;
+        syscall(SYS_madvise, (char *)trace + at, trace_bytes - at < most ? trace_bytes - at : most,
+                POPULATE_WRITE);
+        errno = error;
     }
     if (place.epoch != epoch)
         place.who = (uint64_t)syscall(SYS_getpid) << 32 | (uint64_t)syscall(SYS_gettid);

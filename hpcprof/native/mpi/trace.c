@@ -1,21 +1,11 @@
-/* MPI calls under --trace. This goes around the counting, and changes nothing in it. A call is
- * recorded as it starts, so that a kill leaves it in the trace. */
+/* MPI calls under --trace: what each one does, and the code that records it. */
 #include "trace.h"
 
 #include "../core/trace.h"
 
-#include "trace_messages.h"
-
-#define FEW_REQUESTS 32
-#define UNDEFINED (-32766) /* MPI_UNDEFINED, in both families */
+#include "trace_calls.h"
 
 int is_tracing;
-
-/* What a call does to messages and communicators. */
-enum action {
-    NONE, MAKE_CHILD, MAKE_ANEW, UNMAKE, EXCHANGE, PREPARE, START,
-    ALL_DONE, ANY_DONE, SOME_DONE, CANCEL, FREE /* these still matter after the span */
-};
 
 static const char *const takers[] = {
     [MAKE_CHILD] = " Comm_create Comm_dup Comm_dup_with_info Comm_idup Comm_idup_with_info"
@@ -36,10 +26,29 @@ static const char *const takers[] = {
     [FREE] = " Request_free ",
 };
 
-static struct {
-    uint32_t name; /* in the trace */
-    uint8_t action, is_named;
-} known_calls[512];
+/* The commonest calls get their own copy of the code, as in calls.c. */
+#define OWN_COPY(name, volume, roles, action)                                                      \
+    static int trace_##name(const struct route *stored, const word *args, word caller)             \
+    {                                                                                              \
+        int form = (int)(stored - routes[stored->call]);                                           \
+        const struct route known = route_of(stored->call, form, volume, roles);                    \
+        return record_call(NULL, &known, args, caller, action);                                    \
+    }
+#define OWN_COPIES(x)                                                                              \
+    x(Send, ONCE, "-ntp-c", EXCHANGE) x(Isend, ONCE, "-ntp-cq", EXCHANGE)                          \
+    x(Recv, NOTHING, "---f-c-", EXCHANGE) x(Irecv, NOTHING, "---f-cq", EXCHANGE)                   \
+    x(Wait, NOTHING, "Q-", ALL_DONE) x(Waitall, NOTHING, "kQ-", ALL_DONE)
+#ifdef __SANITIZE_ADDRESS__ /* the copies would be slow to compile */
+#undef OWN_COPIES
+#define OWN_COPIES(x)
+#endif
+OWN_COPIES(OWN_COPY)
+
+static kind *own_copies[COUNT_OF(known_calls)];
+
+#define TAKE_OWN_COPY(its_name, volume, its_roles, action)                                         \
+    if (!strcmp(calls[call].name, #its_name) && !strcmp(calls[call].roles, its_roles))             \
+        own_copies[call] = trace_##its_name;
 
 void start_trace(void)
 {
@@ -51,298 +60,23 @@ void start_trace(void)
         for (size_t action = NONE + 1; action < COUNT_OF(takers); action++)
             if (strstr(takers[action], name))
                 known_calls[call].action = (uint8_t)action;
+        OWN_COPIES(TAKE_OWN_COPY)
     }
     test_cancelled = find_symbol("PMPI_Test_cancelled");
     start_communicators();
     is_tracing = 1;
 }
 
-INLINE uint32_t name_of(const struct route *route)
+static __attribute__((noinline)) int trace_any(kind *count, const struct route *route,
+                                               const word *args, word caller)
 {
-    if (unlikely(!LOAD(known_calls[route->call].is_named))) {
-        known_calls[route->call].name = trace_name(route->name, strlen(route->name));
-        PUBLISH(known_calls[route->call].is_named, 1);
-    }
-    return known_calls[route->call].name;
-}
-
-/* A call in progress. */
-struct traced {
-    kind *count;
-    const struct route *route;
-    const word *args;
-    word caller;
-    struct thread *thread;
-    struct site *site;
-    uint64_t start;
-    uint32_t record; /* 0 outside the span */
-    int is_early;
-};
-
-/* Make the call, with `status` for its last argument if that is given, and end its record. */
-INLINE int run(struct traced *call, void *status)
-{
-    const struct route *route = call->route;
-    const word *args = call->args;
-    word changed[13];
-    if (unlikely(status)) {
-        memset(changed, 0, sizeof changed);
-        memcpy(changed, args, route->arity * sizeof *args);
-        changed[route->arity - 1] = (word)status;
-        args = changed;
-    }
-    uint64_t bytes = call->site->record->bytes;
-    int result = call->count(route, args, call->caller);
-    const struct thread_record *thread = call->thread->record;
-    int was_timed = thread->returned_at >= call->start;
-    uint64_t end = was_timed ? thread->returned_at : trace_now();
-    if (unlikely(call->is_early) && trace_overlaps(call->start, end))
-        call->record = trace_add(RECORD_MPI, name_of(route), call->start, 0, 0, NO_PEER);
-    if (call->record) {
-        record_at(call->record)->amount = call->site->record->bytes - bytes;
-        record_at(call->record)->detail = was_timed ? (int)thread->peer : NO_PEER;
-        trace_end(call->record, end);
-    }
-    /* After an error, it is not known which messages have been sent or taken. */
-    if (unlikely(result) && known_calls[route->call].action != NONE && !trace_is_over(call->start))
-        trace->is_unmatchable = 1;
-    return result;
-}
-
-INLINE int exchange(struct traced *call)
-{
-    const struct route *route = call->route;
-    const word *args = call->args;
-    struct message out = {0}, in = {0};
-    if (HAS(TO)) {
-        out = describe(call->thread, route, args, TO);
-        post(&out, call->record, call->is_early);
-    }
-    if (HAS(FROM)) {
-        in = describe(call->thread, route, args, FROM);
-        if (!HAS(FLAG)) /* most polls find nothing */
-            post(&in, call->record, call->is_early);
-    }
-    uint64_t own_status[3];
-    word given = args[route->arity - 1];
-    int lends_status = !HAS(NEW_REQUEST) && needs_status(&in) && is_ignored(given);
-    int result = run(call, lends_status ? own_status : NULL);
-    if (result || (HAS(FLAG) && !*(const int *)ARG(FLAG)))
-        return result;
-    complete(&out, call->record, NULL);
-    if (HAS(FLAG))
-        post(&in, call->is_early ? 0 : call->record, call->is_early);
-    if (!HAS(NEW_REQUEST))
-        complete(&in, call->record, lends_status ? (const int *)own_status : (const int *)given);
-    else if (HAS(TO) && needs_status(&in)) /* MPICH leaves the status of an Isendrecv unset */
-        complete(&in, 0, NULL);
-    else if (HAS(FROM) && (int)ARG(FROM) != abi.proc_null)
-        await(handle_at(ARG(NEW_REQUEST), 0), &in);
-    return result;
-}
-
-/* The new communicator is the last argument but for a request. */
-static int make_communicator(struct traced *call, enum action action)
-{
-    const struct route *route = call->route;
-    int result = run(call, NULL);
-    if (result)
-        return result;
-    word made = handle_at(call->args[route->arity - 1 - HAS(NEW_REQUEST)], 0);
-    if (action == MAKE_CHILD)
-        name_child(handle_of(call->args[0]), made);
-    else
-        name_by_members(made);
-    return result;
-}
-
-static int prepare(struct traced *call)
-{
-    const struct route *route = call->route;
-    const word *args = call->args;
-    int result = run(call, NULL);
-    if (!result) {
-        struct message message = describe(call->thread, route, args, HAS(TO) ? TO : FROM);
-        keep_each_start(handle_at(ARG(NEW_REQUEST), 0), &message);
-    }
-    return result;
-}
-
-INLINE int count_requests(const struct route *route, const word *args)
-{
-    return !ARG(REQUESTS) ? 0 : HAS(HOW_MANY) ? (int)ARG(HOW_MANY) : 1;
-}
-
-/* `few` if it is enough for `count` things. None if memory has run out. */
-INLINE void *room_for(void *few, int count, size_t bytes)
-{
-    void *room = count <= FEW_REQUESTS ? few : malloc((size_t)count * bytes);
-    if (unlikely(!room))
-        trace->is_unmatchable = 1;
-    return room;
-}
-
-static int start(struct traced *call)
-{
-    const struct route *route = call->route;
-    const word *args = call->args;
-    int count = count_requests(route, args);
-    struct message few[FEW_REQUESTS], *given = room_for(few, count, sizeof *few);
-    for (int i = 0; given && i < count; i++)
-        given[i] = find_each_start(handle_at(ARG(REQUESTS), i));
-    int result = run(call, NULL);
-    for (int i = 0; given && !result && i < count; i++) {
-        word handle = handle_at(ARG(REQUESTS), i);
-        if (!given[i].inbox)
-            continue;
-        keep_each_start(handle, &given[i]); /* Open MPI may have put another in its place */
-        post(&given[i], call->is_early ? 0 : call->record, call->is_early);
-        if (given[i].kind == RECORD_SEND)
-            complete(&given[i], call->record, NULL);
-        else
-            await(handle, &given[i]);
-    }
-    if (given != few)
-        free(given);
-    return result;
-}
-
-/* A wait or a test. It overwrites the handles of the requests that it completes. */
-INLINE int await_requests(struct traced *call, enum action action)
-{
-    const struct route *route = call->route;
-    const word *args = call->args;
-    int count = __atomic_load_n(&n_pending, __ATOMIC_RELAXED) ? count_requests(route, args) : 0;
-    struct {
-        word handle; /* 0: not a pending receive */
-        uint64_t serial;
-    } few[FEW_REQUESTS], *given = room_for(few, count, sizeof *few);
-    if (count <= 0 || !given)
-        return run(call, NULL);
-    int wants_status = 0;
-    lock();
-    for (int i = 0; i < count; i++) {
-        word handle = handle_at(ARG(REQUESTS), i);
-        const struct request *request = find_pending(handle);
-        given[i].handle = request ? handle : 0;
-        given[i].serial = request ? request->serial : 0;
-        wants_status |= request && needs_status(&request->message);
-    }
-    unlock();
-
-    uint64_t few_statuses[FEW_REQUESTS][3];
-    void *lent = NULL;
-    char *statuses = (char *)args[route->arity - 1];
-    if (is_ignored((word)statuses))
-        statuses = lent = wants_status ? room_for(few_statuses, count, sizeof *few_statuses) : NULL;
-    int result = run(call, lent);
-
-    /* Waitany and Testany give one index, and Waitsome and Testsome a count and then the indices. */
-    const int *answer = action == ALL_DONE ? NULL : (const int *)args[2];
-    int n_done = result || (HAS(FLAG) && !*(const int *)ARG(FLAG)) ? 0
-                 : action == ALL_DONE                              ? count
-                 : *answer == UNDEFINED                            ? 0
-                 : action == ANY_DONE                              ? 1
-                                                                   : *answer;
-    for (int done = 0; done < n_done; done++) {
-        int i = action == ALL_DONE ? done : action == ANY_DONE ? *answer : ((int *)args[3])[done];
-        if ((unsigned)i < (unsigned)count && given[i].handle)
-            complete_request(given[i].handle, given[i].serial, call->record,
-                             statuses ? (int *)(statuses + (size_t)done * status_bytes()) : NULL);
-    }
-    if (lent && lent != few_statuses)
-        free(lent);
-    if (given != few)
-        free(given);
-    return result;
-}
-
-static void cancel(const struct traced *call, word handle)
-{
-    lock();
-    struct request *request = find_pending(handle);
-    if (request) {
-        request->message.is_cancelling = 1;
-        if (request->message.record) {
-            uint32_t *what = &record_at(request->message.record)->what;
-            *what = (*what & ~0xffu) | RECORD_CANCELLING;
-        }
-    } else if (!trace_is_over(call->start)) {
-        trace->is_unmatchable = 1; /* a send, which may or may not arrive */
-    }
-    unlock();
-}
-
-static void forget(word handle)
-{
-    lock();
-    const struct request *request = find_pending(handle);
-    uint64_t serial = request ? request->serial : 0;
-    unlock();
-    complete_request(handle, serial, 0, NULL);
-    keep_each_start(handle, NULL);
-}
-
-/* The site at which the call will be counted, or none if it will not be. */
-INLINE struct site *counted_at(struct traced *call)
-{
-    struct thread *thread = self.thread;
-    volatile word here = 0;
-    if (unlikely(!thread || thread->frame || thread->ledger != counting) &&
-        !(thread = find_thread(&here)))
-        return NULL;
-    word caller = self.fortran_caller ? self.fortran_caller : call->caller;
-    struct site *site = map_get(&thread->sites, site_key(call->route, caller));
-    if (unlikely(!site))
-        site = add_site(thread, call->route, caller);
-    call->thread = thread;
-    return site && site->record ? site : NULL;
+    if (!count)
+        __builtin_unreachable();
+    return record_call(count, route, args, caller, known_calls[route->call].action);
 }
 
 int trace_call(kind *count, const struct route *route, const word *args, word caller)
 {
-    struct traced call = {.count = count, .route = route, .args = args, .caller = caller};
-    enum action action = known_calls[route->call].action;
-    if (unlikely(action == FREE) && args[0] && LOAD(counting))
-        forget(handle_at(args[0], 0));
-    if (unlikely(action == FREE || count == on_finalize || !(call.site = counted_at(&call))))
-        return count(route, args, caller);
-
-    call.start = trace_now();
-    if (unlikely(trace_is_over(call.start))) {
-        /* Receives that were posted in the span are followed to their end. */
-        if (!__atomic_load_n(&n_pending, __ATOMIC_RELAXED))
-            is_tracing = 0;
-        if (action < ALL_DONE)
-            action = NONE;
-    } else if (!(call.is_early = call.start < trace->from)) {
-        if (unlikely(!LOAD(has_begun)))
-            begin_messages();
-        call.record = trace_add(RECORD_MPI, name_of(route), call.start, 0, 0, NO_PEER);
-    }
-    switch (action) {
-    case MAKE_CHILD:
-    case MAKE_ANEW:
-        return make_communicator(&call, action);
-    case UNMAKE:
-        if (args[0])
-            set_name(handle_at(args[0], 0), 0);
-        return run(&call, NULL);
-    case EXCHANGE:
-        return exchange(&call);
-    case PREPARE:
-        return prepare(&call);
-    case START:
-        return start(&call);
-    case ALL_DONE:
-    case ANY_DONE:
-    case SOME_DONE:
-        return await_requests(&call, action);
-    case CANCEL:
-        if (args[0])
-            cancel(&call, handle_at(args[0], 0));
-        return run(&call, NULL);
-    default:
-        return run(&call, NULL);
-    }
+    kind *own = own_copies[route->call];
+    return own ? own(route, args, caller) : trace_any(count, route, args, caller);
 }

@@ -8,6 +8,8 @@
 
 #include <sched.h>
 
+#define THREAD_MULTIPLE 3 /* in both families */
+
 struct lineage {
     uint64_t name; /* 0: not known */
     uint64_t n_children;
@@ -15,10 +17,11 @@ struct lineage {
 
 static struct map by_handle, by_members;
 static int is_locked; /* for these, and for what trace_messages.h keeps */
+static int has_threads = 1; /* that may call MPI at the same time */
 
 INLINE void lock(void)
 {
-    while (unlikely(__atomic_exchange_n(&is_locked, 1, __ATOMIC_ACQUIRE)))
+    while (has_threads && unlikely(__atomic_exchange_n(&is_locked, 1, __ATOMIC_ACQUIRE)))
         sched_yield();
 }
 
@@ -57,6 +60,8 @@ static void set_name(word comm, uint64_t name)
 /* A script may run several MPI programs, one after another. Each has a world of its own. */
 static void start_communicators(void)
 {
+    int (*query_thread)(int *) = find_symbol("PMPI_Query_thread"), level;
+    has_threads = !query_thread || query_thread(&level) || level >= THREAD_MULTIPLE;
     uint64_t alone = stir(trace->token, (uint64_t)getpid());
     uint64_t world = world_size > 1 ? __atomic_add_fetch(&trace->n_worlds, 1, __ATOMIC_RELAXED) : 0;
     set_name(abi.world, stir(world ? world : alone, 0));

@@ -61,9 +61,11 @@ INLINE struct message describe(struct thread *thread, const struct route *route,
 {
     int rank = (int)ARG(role), tag = (int)args[route->at[role] + 1];
     word comm = handle_of(ARG(COMM));
-    struct group *group = rank == abi.proc_null ? NULL : group_of(thread, comm, 0);
-    uint64_t id = group ? name_of_communicator(group, comm) : 0;
-    int receiver = !id ? -1 : role == TO ? translate_rank(thread, comm, 0, rank) : world_rank;
+    const struct known_group *known = place_of_group(thread, comm);
+    struct group *group = likely(is_known(known, comm)) ? known->group : group_of(thread, comm, 0);
+    uint64_t id = group && rank != abi.proc_null ? name_of_communicator(group, comm) : 0;
+    struct entry entry = {.thread = thread};
+    int receiver = !id ? -1 : role == TO ? peer_of(&entry, route, args, TO) : world_rank;
     if (receiver < 0)
         return (struct message){0};
     return (struct message){.inbox = stir(id, (uint64_t)receiver),
@@ -79,7 +81,7 @@ INLINE uint32_t add_record(const struct message *message, uint64_t start, uint64
 }
 
 /* `call` is the record of the call that posts it, or 0 outside the span. */
-INLINE void post(struct message *message, uint32_t call, int is_early)
+INLINE void note_posted(struct message *message, uint32_t call, int is_early)
 {
     message->is_early = (uint8_t)is_early;
     message->record = call && message->inbox ? add_record(message, call, 0) : 0;
