@@ -7,8 +7,17 @@ from hpcprof.analysis.across_runs.listing import DAMAGED, Line
 from hpcprof.text import format_seconds, printable
 from hpcprof.views.aligned import UNOBSERVED, align, column_widths, shorten
 
-_HEADER = ("run", "start", "program", "job", "state", "ranks", "elapsed", "core-hours")
-_HEADER += ("efficiency",)
+_HEADER = (
+    "run",
+    "start",
+    "program",
+    "job",
+    "state",
+    "ranks",
+    "elapsed",
+    "core-hours",
+    "efficiency",
+)
 _N_TEXTS = 5
 
 

@@ -81,7 +81,7 @@ class RankTrace:
         status = self.status
         scale = (status.last_ns - status.first_ns) / max(status.last_units - status.first_units, 1)
         ns = status.first_ns + np.clip((units - status.first_units) * scale, -1e18, 1e18)
-        return np.maximum(np.rint(ns / (1 + self._drift)), 0).astype(np.int64)
+        return np.asarray(np.maximum(np.rint(ns / (1 + self._drift)), 0), np.int64)
 
 
 def _spelled(numbers: Array, spell: Any) -> pd.Categorical:

@@ -33,8 +33,10 @@ def messages(traces: Iterable[RankTrace]) -> tuple[pd.DataFrame, int]:
         return pd.DataFrame({column: np.zeros(0, int) for column in ["tag", *columns]}), n_sends
     key = [*_CHANNEL, "number"]
     # Two programs of one rank, or two ranks of a wrongly launched job, may claim one channel.
-    both = (pd.concat(ends).drop_duplicates(key, keep=False) for ends in (sends, receives))
-    return pd.merge(*both, on=key).drop(columns=["inbox", "source", "number"]), n_sends
+    sent, received = (
+        pd.concat(ends).drop_duplicates(key, keep=False) for ends in (sends, receives)
+    )
+    return sent.merge(received, on=key).drop(columns=["inbox", "source", "number"]), n_sends
 
 
 def _posted(trace: RankTrace) -> pd.DataFrame:

@@ -54,7 +54,7 @@ class Writer:
         categories = self._numbers(_CATEGORIES, rows["category"])
         ends = {47: "arrow_from", 48: "arrow_to"}
         arrows = {field: rows[key].to_numpy(np.int64) for field, key in ends.items() if key in rows}
-        details = self._details({key: rows[key] for key in rows if key not in _NOT_DETAILS})
+        details = self._details({key: rows[key] for key in rows.columns if key not in _NOT_DETAILS})
         for part in _blocks(len(order)):
             at, begins = order[part], types[part] != _END
             fields = [number(10, names[at]), number(3, categories[at])]

@@ -21,7 +21,7 @@ class Rows(NamedTuple):
         return Rows(self.data, self.used & np.asarray(present)[:, None])
 
     def __bytes__(self) -> bytes:
-        return self.data[self.used].tobytes()
+        return bytes(self.data[self.used].data)
 
 
 def number(field: int, values: ArrayLike) -> Rows:
