@@ -11,7 +11,8 @@ from typing import Any
 
 from benchmarks.harness import interleave, show
 
-STEPS, ROUNDS = 200, 60
+# A lap is an epoch, whose own cost is spread over its steps.
+STEPS, ROUNDS = 1000, 15
 
 
 def hooks_of(torch: Any) -> list[tuple[Any, str]]:

@@ -34,6 +34,7 @@ class StepTally:
     """regions/steps.c. Times are on time.monotonic()."""
 
     thread: int  # the ident of the one that a loader holds up
+    waited: Callable[[], float]
     is_loading: bool
     is_in_backward: bool
     depth: int  # of optimizers that call others

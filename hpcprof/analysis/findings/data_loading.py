@@ -45,7 +45,8 @@ def data_loading(run: RunState, steady: Steady) -> Finding | None:
     cause, advice = _diagnose(run, worst)
     others_sec = by_rank["lost_sec"][~is_slow].median()
     if most_sec >= 2 * others_sec:
-        message += f", and held up the other ranks, which waited {format_seconds(others_sec)}"
+        theirs = format_seconds(others_sec)
+        message += f", and so held up the other ranks (their own loaders took {theirs})"
         advice = f"Check why its data is slower: its share, its storage, its cores. {advice}"
     at = f" at {worst.place}" if worst.place else ""
     message += f": the DataLoader{at} {cause}"
@@ -124,7 +125,7 @@ def _diagnose(run: RunState, loader: Any) -> tuple[str, str]:
         advice += " That will not be enough: also make each sample cheaper, or prepare it once."
     if is_crowded:
         has = f"has {count(workers, 'worker')}, but its rank has only {_cores(cores)}"
-        advice += f" Without more cores, set num_workers={max(int(cores) - 1, 1)}."
+        advice += f" Without more cores, set num_workers={max(int(cores), 1)}."
     return has, advice
 
 

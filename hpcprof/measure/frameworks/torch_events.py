@@ -132,7 +132,7 @@ class Events:
         if time_sec:
             tally.depth = 0  # a step that raised has left it higher
             if reading.one.epoch and not reading.one.epoch.trains:
-                self.counter.lend(tally, reading.one)
+                self._lend(reading.one)
 
     def failed(self, iterator: Any, error: BaseException, now: float, time_sec: float) -> None:
         if (reading := reading_of(iterator)).events is self:
@@ -152,7 +152,12 @@ class Events:
             one = self._latest
             if not (one and one.epoch and one.epoch.trains):
                 one, tally.iterator = None, 0
-            self.counter.lend(tally, one)
+            self._lend(one)
+
+    def _lend(self, one: Pass | None) -> None:
+        # A program with no collectives is spared two Python calls a step.
+        self.tally.waited = waited_sec if collective_log.waited_sec() else _timer.thread_wait_sec
+        self.counter.lend(self.tally, one)
 
     def accelerate_begins(self, loader: Any) -> None:
         """Its loaders fetch one batch ahead, so they run out before the last batch is used."""

@@ -44,7 +44,7 @@ static int fits(Tally *self, Py_ssize_t at, Py_ssize_t count)
 
 static int is_lent(Tally *self, int kind)
 {
-    return self->lent == kind && self->unused && self->sizes && self->size_of &&
+    return self->lent == kind && self->waited && self->unused && self->sizes && self->size_of &&
            fits(self, self->open_at, OPEN_SIZE) && fits(self, self->bins_at, N_STEP_BINS) &&
            fits(self, self->loader_at, LOADER_SIZE);
 }
@@ -207,8 +207,8 @@ static PyObject *enter_step(PyObject *object, PyObject *Py_UNUSED(ignored))
 static PyObject *leave_step(PyObject *object, PyObject *optimizer)
 {
     Tally *self = (Tally *)object;
-    if (self->lent != TRAINING || (Py_ssize_t)optimizer != self->optimizer || self->depth != 1 ||
-        self->is_in_backward || !self->has_backward)
+    if (!is_lent(self, TRAINING) || (Py_ssize_t)optimizer != self->optimizer ||
+        self->depth != 1 || self->is_in_backward || !self->has_backward)
         Py_RETURN_FALSE;
     double waited = as_seconds(PyObject_CallNoArgs(self->waited)), now = now_sec();
     if (!is_lent(self, TRAINING) || PySequence_Size(self->unused) > self->ahead ||
@@ -279,7 +279,8 @@ static PyMemberDef members[] = {
     MEMBER(DOUBLE, mark),            MEMBER(DOUBLE, wait_mark),    MEMBER(DOUBLE, own_sec),
     MEMBER(DOUBLE, step_mark),       MEMBER(DOUBLE, slow_sec),     MEMBER(DOUBLE, at_step_loader),
     MEMBER(DOUBLE, at_step_wait),    MEMBER(DOUBLE, at_step_optimizer), MEMBER(LONGLONG, n_fetched),
-    MEMBER(LONGLONG, n_samples),     MEMBER(LONGLONG, n_steps),    {NULL, 0, 0, 0, NULL},
+    MEMBER(LONGLONG, n_samples),     MEMBER(LONGLONG, n_steps),    MEMBER(OBJECT_EX, waited),
+    {NULL, 0, 0, 0, NULL},
 };
 
 PyTypeObject TallyType = {

@@ -51,7 +51,7 @@ def test_more_workers_than_cores_matters_only_if_they_compute(simulate, cpu, is_
     run = simulate({"cpu": cpu}, mpi=False, facts=facts, more=training(50.0, workers=6))
     found = finding(run, "data-loading")
     assert ("has 6 workers, but its rank has only 4 cores" in found.message) == is_crowded
-    assert ("Without more cores, set num_workers=3" in found.advice) == is_crowded
+    assert ("Without more cores, set num_workers=4" in found.advice) == is_crowded
     assert f"Set num_workers={8 if is_crowded else 12}," in found.advice
 
 
