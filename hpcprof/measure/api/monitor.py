@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from hpcprof.measure.api import decorating
-from hpcprof.measure.runtime import link
+from hpcprof.measure.runtime import link, region_counts  # noqa: F401
 from hpcprof.native import _timer
 from hpcprof.text import fit_bytes, format_bytes, format_seconds, printable
 from hpcprof.wire.region_ledger import MAX_NAME_BYTES
@@ -346,12 +346,3 @@ class Monitor(_timer.Timer):
 
 def _blank(kind: type[Kind]) -> Kind:
     return _timer.Timer.__new__(kind)
-
-
-def _attach(address: str | None) -> None:
-    _timer.find_probe()
-    if not _timer.attach(address) and address is not None:
-        link.warn("the recorder could not be reached, so regions and phases are not recorded")
-
-
-link.on_join(_attach)

@@ -12,20 +12,17 @@ from itertools import tee
 from time import monotonic
 from typing import Any
 
-from hpcprof.measure.api.monitor import Monitor
 from hpcprof.measure.frameworks import collective_log, step_totals, torch_loaders
 from hpcprof.measure.frameworks.batch_sizes import ready_made_size
 from hpcprof.measure.frameworks.passes import Pass
 from hpcprof.measure.frameworks.step_counter import StepCounter
-from hpcprof.measure.runtime import channel
+from hpcprof.measure.runtime import channel, region_counts
 from hpcprof.native import _timer
 from hpcprof.store import facts
-from hpcprof.text import LOADER_REGION
 from hpcprof.wire.records import SeenLoader
 from hpcprof.wire.step_ledger import LOADER_SIZE, LOADERS, MAX_LOADERS
 
-_loading = Monitor(LOADER_REGION)
-_loading._suspends_waits = True
+_loading = region_counts.loader_region()
 
 
 def waited_sec() -> float:

@@ -7,6 +7,7 @@ import hpcprof
 from hpcprof.measure.frameworks import step_totals
 from hpcprof.measure.frameworks.passes import Pass
 from hpcprof.measure.frameworks.step_counter import StepCounter
+from hpcprof.measure.runtime import region_counts
 from hpcprof.store import schema
 from hpcprof.text import LOADER_REGION
 from hpcprof.wire.step_ledger import LOADERS
@@ -105,8 +106,7 @@ def test_the_programs_own_phases_replace_the_inferred_ones(recorder):
 
 
 def test_a_loader_is_work_even_inside_a_wait_region(recorder):
-    loader = hpcprof.Monitor(LOADER_REGION)
-    loader._suspends_waits = True
+    loader = region_counts.loader_region()
     with hpcprof.region("outer"), hpcprof.region("load", wait=True):
         with loader:
             (loading := Stopwatch()).sleep(0.02)
