@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from hpcprof.store.rundir import LAUNCHER
+
 MAX_DEPTH = 8
 
 _SUMMARY = re.compile(r"summaries_([0-9]+)\.npz")
@@ -108,6 +110,8 @@ def _walk(path: str, depth: int, seen: dict[str, bool], problems: list[str]) -> 
     if summaries or has_profile:
         seen[real] = True
         yield RunFiles(path, tuple(sorted(summaries)), has_profile)
+        # The process that only started this run's ranks is no run to compare it with.
+        children = [child for child in children if os.path.basename(child) != LAUNCHER]
     # A run's own folders may be huge, so they are searched only if the user named the run.
     if depth == MAX_DEPTH or (depth and not seen[real]):
         # A link such as `latest` comes last, so that a run is found under its own name.
