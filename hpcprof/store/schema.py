@@ -95,6 +95,8 @@ class Resource(NamedTuple):
     touched_bytes: int = -1  # all the shared memory that its largest process has touched
     mapped_bytes: int = -1  # addresses of files and of shared memory, touched or not
     loader_sec: float = NAN  # the driving thread was in a PyTorch DataLoader
+    gc_sec: float = NAN
+    asleep_sec: float = NAN  # Activity's asleep_sec and idle_sec together
 
 
 @table("regions", 3)
@@ -530,7 +532,7 @@ class Moment(NamedTuple):
     number: int  # of that collective, among its group's
     region: str  # the innermost one's call path
     code: str  # a line of Python or a native function, "from" its callers
-    doing: str  # outside a call: "compute", "off-cpu" or "file"
+    doing: str  # outside a call: "off-cpu", "file", or one of the doings above Activity
     file: str
     # 32 bits for each of its two latest peers. From the top: 0, 1, 12 bits of the peer, and then
     # for receives and for sends: 4 bits of the latest tag, and 5 of how many it had begun.
@@ -680,3 +682,36 @@ class TorchGroup(NamedTuple):
     site: str
     number: int
     open_sec: float  # how long it has waited there; NaN if it does not
+
+
+# What a sample finds the thread that drives the rank doing, outside calls.
+COMPUTING, STARTING, LOADING, COLLECTING = "compute", "startup", "data-loading", "gc"
+ASLEEP, BLOCKED = "idle", "io"
+
+
+@table("activity", 71)
+class Activity(NamedTuple):
+    """A rank's one row about the thread that drives it."""
+
+    seen_sec: float  # for which the kernel's times of that thread are known
+    queued_sec: float
+    asleep_sec: float  # anywhere, while no Python sampler told where
+    sampled_sec: float  # that Python's samples stand for
+    interpreter_sec: float  # before the first of them
+    import_sec: float  # this and the next three are parts of sampled_sec
+    call_sec: float  # in communication
+    idle_sec: float  # asleep, in none of the others
+    blocked_sec: float  # on a file
+    other_sleep_sec: float  # the samples that were asleep, but for idle_sec
+    gc_sec: float  # timed; less the part in imports, loaders and calls
+    collections: int = -1
+    longest_gc_sec: float = NAN
+
+
+@table("activity_places", 72)
+class ActivityPlace(NamedTuple):
+    """A line or a function in which that thread has spent at least a 200th of its time."""
+
+    doing: str
+    code: str
+    time_sec: float  # up to a sixteenth too low

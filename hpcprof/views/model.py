@@ -91,6 +91,7 @@ class Part:
     amount: str = ""  # such as "3.20 s"
     about: str = ""
     evidence: Evidence = ()  # a click on the part leads to the first that the page has
+    places: Sequence[tuple[str, float]] = ()  # within it, each with its share of the whole bar
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import struct
 from typing import Any, NamedTuple
 
 _COUNT = struct.Struct("=Q")
+IN_CALL = "call"
 
 
 class Span(NamedTuple):
@@ -35,6 +36,10 @@ class Sighting(NamedTuple):
     region: str = ""
     is_waiting: bool = False  # outside MPI, as in a `wait=True` region
     cpu_ns: int = 0  # that a native sample stands for; 0 if the thread was blocked
+    # Of a Python sample: IN_CALL, one of the doings in schema.py, or "" if the state is not known.
+    doing: str = ""
+    is_asleep: bool = False
+    is_collecting: bool = False
 
 
 class Doing(NamedTuple):

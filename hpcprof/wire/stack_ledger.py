@@ -17,6 +17,10 @@ _MAX_TEXT_BYTES = 2049
 MAX_SIGHTINGS = 2048
 _SIGHTING = struct.Struct("=QiHH")
 _SIGHTINGS_AT = TEXTS_AT + (1 << 18)
+_COLLECTIONS = struct.Struct("=QQQQ")  # since when one goes on, then time, count and the longest
+_COLLECTIONS_AT = _SIGHTINGS_AT + 8 + MAX_SIGHTINGS * _SIGHTING.size
+# A sighting's flags.
+IN_WAIT_REGION, WAITING, COLLECTING, ASLEEP, BLOCKED, NO_STATE = 1, 2, 4, 8, 16, 32
 
 Node = tuple[int, int, int, int, int, int]  # parent, function, file, line, work_ns, wait_ns
 
@@ -50,8 +54,16 @@ class StackLedger:
         return list(_NODE.iter_unpack(self._memory[_NODES_AT : _NODES_AT + n_nodes * _NODE.size]))
 
     def sightings(self) -> list[tuple[int, ...]]:
-        """The new samples: time, node, path of the innermost region, whether that one waits."""
+        """The new samples: time, node, path of the innermost region, and flags."""
         return self._sightings.take(self._memory)
+
+    def collections(self, now_ns: int) -> tuple[int, int, int]:
+        """Of Python's garbage collections: the time in all, their number, and the longest."""
+        if len(self._memory) < _COLLECTIONS_AT + _COLLECTIONS.size:
+            return 0, 0, 0
+        since_ns, ns, counts, longest_ns = _COLLECTIONS.unpack_from(self._memory, _COLLECTIONS_AT)
+        open_ns = max(now_ns - since_ns, 0) if since_ns else 0
+        return ns + open_ns, counts, max(longest_ns, open_ns)
 
     def text(self, offset: int) -> str:
         if offset not in self._texts:

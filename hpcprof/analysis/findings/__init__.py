@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
+from hpcprof.analysis.budget.categories import COMPUTE, STARTUP, budget
+from hpcprof.analysis.budget.losses import losses
+from hpcprof.analysis.budget.places import ELSEWHERE, places_of
+from hpcprof.analysis.findings.claims import Unclaimed
 from hpcprof.analysis.findings.communication import communication
+from hpcprof.analysis.findings.contended import contended
 from hpcprof.analysis.findings.cores import reserved_cores
 from hpcprof.analysis.findings.data_loading import data_loading
 from hpcprof.analysis.findings.estimate_off import estimate_off
 from hpcprof.analysis.findings.finding import Finding
+from hpcprof.analysis.findings.gc_pauses import gc_pauses
 from hpcprof.analysis.findings.hang import hang
 from hpcprof.analysis.findings.idle_cpus import idle_cpus
 from hpcprof.analysis.findings.idle_gpu import idle_gpu
+from hpcprof.analysis.findings.idle_ranks import idle_ranks
 from hpcprof.analysis.findings.imbalance import imbalance
 from hpcprof.analysis.findings.io_bound import io_bound
 from hpcprof.analysis.findings.launcher_mismatch import launcher_mismatch
@@ -22,6 +29,7 @@ from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
 from hpcprof.analysis.findings.small_files import small_files
 from hpcprof.analysis.findings.straggler import straggler
+from hpcprof.analysis.findings.unexplained import unexplained
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_seconds
 
@@ -32,19 +40,9 @@ _OF_ANY_RUN = (launcher_mismatch, hang, memory_limit, estimate_off, small_files)
 _OF_STEADY_PART = (
     *(straggler, moving_straggler, slow_loading, imbalance, communication, io_bound, slowdown),
     *(oversubscribed, idle_cpus, idle_gpu, memory_growth, data_loading, reductions),
+    *(gc_pauses, idle_ranks, contended),
 )
-_WAITING = ("straggler", "moving-straggler", "imbalance", "communication-bound", "small-messages")
-# A finding, and those that would only repeat it or follow from it.
-_EXPLAINS = {
-    "hang": (*_WAITING, "oversubscribed", "idle-cpus", "idle-gpu"),
-    "launcher-mismatch": _WAITING,
-    "straggler": ("imbalance", "idle-cpus"),
-    "moving-straggler": ("idle-cpus",),
-    "io-bound": ("idle-cpus",),
-    "data-loading": ("idle-cpus",),
-    "oversubscribed": ("idle-cpus",),
-}
-_NOTABLE_DELAY = 0.2
+_MOSTLY = 2 / 3  # of the time past start-up: a job that computes for less is not called healthy
 
 
 def find(run: RunState) -> list[Finding]:
@@ -57,33 +55,14 @@ def find(run: RunState) -> list[Finding]:
     found: dict[str, Finding] = {}
     for finding in filter(None, results):
         found.setdefault(finding.kind, finding)
-    explained = {other for kind in found for other in _EXPLAINS.get(kind, ())}
-    explained |= _explained_by_data(found)
+    unclaimed = Unclaimed(losses(run.records))
+    kept = unclaimed.settle(found.values())
+    if steady and (rest := unexplained(run, unclaimed)):
+        kept.append(rest)
     cores = float(reserved_cores(run).sum())
-    kept = [
-        replace(finding, core_hours=finding.cost_sec * cores / 3600)
-        for finding in found.values()
-        if finding.kind not in explained
-    ]
-    return sorted(kept, key=lambda finding: -finding.cost_sec)
-
-
-def _explained_by_data(found: dict[str, Finding]) -> set[str]:
-    """Findings about the same ranks that cost little more than their files or their loaders did."""
-    explained = set()
-    for cause, effects in (
-        ("small-files", ("io-bound", "straggler")),
-        ("io-bound", ("straggler",)),
-        (
-            "data-loading",
-            ("straggler", "moving-straggler", "imbalance", "idle-gpu", "oversubscribed"),
-        ),
-    ):
-        for effect in (found[kind] for kind in effects if kind in found and cause in found):
-            is_most = found[cause].cost_sec >= 0.6 * effect.cost_sec
-            if is_most and set(effect.ranks) == set(found[cause].ranks):
-                explained.add(effect.kind)
-    return explained
+    kept = [replace(finding, core_hours=finding.cost_sec * cores / 3600) for finding in kept]
+    # A cause with a remedy is of more use than a larger loss without one.
+    return sorted(kept, key=lambda finding: (finding.kind == "unexplained", -finding.cost_sec))
 
 
 def verdict(run: RunState, findings: list[Finding]) -> str | None:
@@ -102,7 +81,13 @@ def _remark(run: RunState, findings: list[Finding]) -> str | None:
         return f"too short to judge its speed: under {least} past start-up"
     if findings:
         return None
-    delay = float(run.steady.delay.max())
-    if delay < _NOTABLE_DELAY:
+    sec = losses(run.records).own_sec.sum(axis=0)
+    past_start_sec = budget(run.records).sec.sum() - sec[STARTUP]
+    if sec[COMPUTE] < _MOSTLY * past_start_sec:
+        share = sec[COMPUTE] / past_start_sec
+        return f"no cause was found, but only {share:.0%} of the time past start-up is computing"
+    places = places_of(run.records, COMPUTE)
+    if (place := next(iter(places), ELSEWHERE)) == ELSEWHERE:
         return "nothing stands out"
-    return f"nothing stands out, but ranks were kept from a core up to {delay:.0%} of the time"
+    share = places[place] / sum(places.values())
+    return f"nothing stands out; the hottest spot is {place}, with {share:.0%} of the computing"

@@ -41,6 +41,14 @@ def find_farm(run: RunState) -> Farm | None:
     return Farm(master, bool(is_even and answers.min() >= _LOCKSTEP_ROUNDS))
 
 
+def master_of(run: RunState) -> int | None:
+    """The rank that hands out tasks, in a farm or in a pool of mpi4py.futures."""
+    if "mpi4py.futures" in (run.info["command"] or ()) and run.n_ranks > 1:
+        return 0
+    farm = find_farm(run)
+    return farm.master if farm else None
+
+
 def _only_serves(run: RunState) -> bool:
     work = run.ranks["work_sec"]
     calls = run.mpi[run.mpi["rank"] == 0]

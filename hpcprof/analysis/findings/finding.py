@@ -8,14 +8,28 @@ from hpcprof.analysis.state.ending import name_ranks
 
 
 @dataclass(frozen=True)
+class Claim:
+    """Seconds of the time budget that a finding explains. claims.py hands them out."""
+
+    category: str
+    ranks: tuple[int, ...] = ()  # by default, the finding's
+    share: float = 1.0  # of those ranks' seconds
+    own: bool = True  # their own time in that category
+    caused: bool = True  # and the waiting of other ranks while they were in it
+    explains: bool = True  # False: it takes nothing, but is needless if others explain these
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     ranks: tuple[int, ...]  # those concerned
     message: str  # what is wrong, with its evidence
     advice: str
-    cost_sec: float  # the wall time at stake; 0 where none is, yet
+    cost_sec: float  # the elapsed time that the advice could save; 0 where none is at stake, yet
     host: str | None = None  # where it is a matter of one node
     core_hours: float = 0.0  # cost_sec on all of the job's cores
+    claims: tuple[Claim, ...] = ()  # without any, those of its kind in claims.py
+    claimed_sec: float = 0.0  # the seconds of the time budget that it explains, over all ranks
 
 
 def numbers(rows: pd.DataFrame) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
 """`hang`: ranks that wait for something that is not coming. analysis/state/hang.py finds them."""
 
-from hpcprof.analysis.findings.finding import Finding
+from hpcprof.analysis.findings.finding import Claim, Finding
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 
+_STUCK_IN = ("compute", "wait", "transfer", "io", "data-loading", "idle", "queued", "not-observed")
 _ADVICE = {
     "deadlock": "Make every rank call the same collectives in the same order, and give each "
     "receive its send.",
@@ -26,4 +27,6 @@ def hang(run: RunState) -> Finding | None:
         advice = _DDP_ADVICE
     if run.is_live:
         advice = f"Cancel the job. {advice}"
-    return Finding("hang", ranks, found.message, advice, found.for_sec)
+    everyone = tuple(run.ranks["rank"].tolist())
+    claims = tuple(Claim(name, everyone, own=name != "compute") for name in _STUCK_IN)
+    return Finding("hang", ranks, found.message, advice, found.for_sec, claims=claims)

@@ -1,5 +1,6 @@
 """Sampling the Python stack of the thread that runs the program. native/stacks/ does the work."""
 
+import gc
 import os
 import sys
 
@@ -29,11 +30,15 @@ def start() -> None:
         link.tell(protocol.LEDGER, fd)
     finally:
         os.close(fd)
+    if _stacks.note_collection not in gc.callbacks:
+        gc.callbacks.append(_stacks.note_collection)
 
 
 def stop() -> None:
     if hasattr(_stacks, "stop"):
         _stacks.stop()
+        if _stacks.note_collection in gc.callbacks:
+            gc.callbacks.remove(_stacks.note_collection)
 
 
 def _is_only_other_thread() -> bool:

@@ -11,6 +11,7 @@
 
 #include "../core/instants.h"
 #include "../core/punctual.h"
+#include "asleep.h"
 #include "frames.h"
 #include "tree.h"
 
@@ -24,6 +25,7 @@ struct sampler {
     PyThreadState *target;
     const void *region_flag, *mpi_state; /* where the timer and the probe show that it waits */
     size_t mpi_call_offset;
+    int state_fd;
     uint64_t start_ns, charged_ns;
     double cost_ns; /* of a recent sample, waking up included */
 };
@@ -60,6 +62,11 @@ static void take_sample(void)
         if (!peek(&regions, sampler->region_flag, sizeof regions))
             regions.n_waits = regions.path = 0;
         int waiting = regions.n_waits || target_is_in_call();
+        struct stacks_ledger *ledger = sampler->tree.ledger;
+        uint16_t flags = read_state(&sampler->state_fd, ledger->thread_id);
+        flags |= (regions.n_waits ? SEEN_IN_WAIT_REGION : 0) | (waiting ? SEEN_WAITING : 0);
+        if (__atomic_load_n(&ledger->collections.since_ns, __ATOMIC_RELAXED))
+            flags |= SEEN_COLLECTING;
         int n_frames = read_frames(sampler->target, sampler->paths.frames, MAX_FRAMES);
         struct site here = {0, 0, 0};
         int depth = n_frames < 0 ? -1 : make_path(&sampler->paths, n_frames, &here);
@@ -68,12 +75,11 @@ static void take_sample(void)
         uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
         int node = tree_add(&sampler->tree, sampler->paths.path, depth, waiting,
                             now_ns - sampler->charged_ns, now_ns - sampler->start_ns);
-        tree_sight(&sampler->tree,
-                   (struct sighting){now_ns, node, (uint16_t)regions.path, regions.n_waits > 0});
+        tree_sight(&sampler->tree, (struct sighting){now_ns, node, (uint16_t)regions.path, flags});
         if (here.function)
             tree_set_here(&sampler->tree, here, now_ns);
         sampler->charged_ns = now_ns;
-        sampler->tree.ledger->samples++;
+        ledger->samples++;
         return;
     }
 }
@@ -94,7 +100,8 @@ static uint64_t next_pause_ns(uint64_t elapsed_ns)
 static void *keep_sampling(void *Py_UNUSED(ignored))
 {
     ask_to_be_punctual();
-    uint64_t cpu_ns = 0;
+    uint64_t cpu_ns = 0, thread_id = sampler->tree.ledger->thread_id;
+    sampler->state_fd = open_state(thread_id);
     pthread_mutex_lock(&lock);
     while (!stopping) {
         uint64_t now_ns = clock_ns(CLOCK_MONOTONIC);
@@ -109,6 +116,7 @@ static void *keep_sampling(void *Py_UNUSED(ignored))
         sampler->cost_ns += ((double)cost_ns - sampler->cost_ns) / 32;
     }
     pthread_mutex_unlock(&lock);
+    close_state(sampler->state_fd, thread_id);
     return NULL;
 }
 
@@ -192,7 +200,26 @@ static PyObject *set_waiting(PyObject *Py_UNUSED(module), PyObject *is_waiting)
     Py_RETURN_NONE;
 }
 
+/* For gc.callbacks. The first argument is "start" or "stop". */
+static PyObject *note_collection(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t n)
+{
+    if (n < 1 || !PyUnicode_Check(args[0]) || !is_started())
+        Py_RETURN_NONE;
+    struct collections *all = &sampler->tree.ledger->collections;
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), since_ns = all->since_ns;
+    int is_start = !PyUnicode_CompareWithASCIIString(args[0], "start");
+    __atomic_store_n(&all->since_ns, is_start ? now_ns : 0, __ATOMIC_RELAXED);
+    if (!is_start && since_ns) {
+        all->ns += now_ns - since_ns;
+        all->counts++;
+        all->longest_ns = Py_MAX(all->longest_ns, now_ns - since_ns);
+    }
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"note_collection", (PyCFunction)(void (*)(void))note_collection, METH_FASTCALL,
+     "Time one of Python's garbage collections."},
     {"set_waiting", set_waiting, METH_O, "Count the samples from now on as waiting, or not."},
     {"start", start, METH_VARARGS, "Sample the calling thread. Gives the ledger's descriptor."},
     {"stop", stop, METH_NOARGS, "End the sampling."},

@@ -23,7 +23,22 @@ struct sighting {
     uint64_t ns;
     int32_t node;
     uint16_t region; /* a path in the same process's ledger of regions */
-    uint16_t in_wait_region;
+    uint16_t flags;
+};
+
+enum {
+    SEEN_IN_WAIT_REGION = 1,
+    SEEN_WAITING = 2, /* there, or in a call */
+    SEEN_COLLECTING = 4,
+    SEEN_ASLEEP = 8,
+    SEEN_BLOCKED = 16, /* in the kernel, as for a disk */
+    SEEN_NO_STATE = 32,
+};
+
+/* Python's garbage collections. The thread that collects writes these. */
+struct collections {
+    uint64_t since_ns; /* of the one in progress, or 0 */
+    uint64_t ns, counts, longest_ns;
 };
 
 struct stacks_ledger {
@@ -36,6 +51,7 @@ struct stacks_ledger {
     char texts[TEXT_AREA_BYTES];
     uint64_t n_sightings;
     struct sighting sightings[MAX_SIGHTINGS];
+    struct collections collections;
 };
 
 struct tree {

@@ -28,6 +28,7 @@ COLLECTORS = (
     Listed("native.collector.NativeCollector", "native"),
     Listed("files.FileCollector", "files"),
     Listed("moments.MomentCollector", "waits"),
+    Listed("activity.ActivityCollector"),
     Listed("gpus.GpuCollector", "gpu"),
     Listed("cprofile.FunctionCollector", "cprofile", is_on=False),
     Listed("stderr_tail.StderrTail", "stderr"),

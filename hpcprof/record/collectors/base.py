@@ -62,6 +62,12 @@ class Tick:
         self.doings: list[Doing] = []
         self.region_paths: dict[int, Callable[[int], str]] = {}  # by pid: a path by its number
         self.loader_sec = NAN  # the driving thread was in a PyTorch DataLoader
+        # For the collector of activity: each thread's time on a core and in the queue, by pid and
+        # tid; when those were read; and Python's collections: their time, number and the longest.
+        self.thread_times_ns: dict[tuple[int, int], tuple[int, int]] = {}
+        self.threads_read_sec = 0.0
+        self.collections: tuple[float, int, float] | None = None
+        self.gc_sec = self.asleep_sec = NAN
         self.inferred: dict[str, Inferred] = {}  # by phase
         self.file_sec, self.file_bytes = NAN, -1
         self.gpu_busy_sec = NAN

@@ -12,10 +12,15 @@ from hpcprof.record.collectors.collectives import Collectives
 from hpcprof.record.collectors.meetings import Meetings
 from hpcprof.store import instants
 from hpcprof.store.schema import (
+    ASLEEP,
+    BLOCKED,
+    COLLECTING,
     IN_MPI,
     IN_WAIT_REGION,
+    LOADING,
     NO_PEER,
     OUTSIDE,
+    STARTING,
     WHOLE_GROUP,
     Moment,
     MomentStatus,
@@ -27,6 +32,7 @@ from hpcprof.wire.sightings import Sighting, Span
 _PYTHON_REACH_NS = 1_500_000_000  # its sampler looks at least so often
 _QUEUED_NS = 4_000_000  # a thread that had no core for less than this still counts as computing
 _MOST_STEP_NS = 100_000_000  # if the wall clock gains more in a tick, it has been set forward
+_TOLD_BY_PYTHON = (STARTING, LOADING, COLLECTING, BLOCKED, ASLEEP)
 _KEPT_SIGHTINGS = 4  # for the next tick's first instants
 _WALL, _AT = attrgetter("wall_ns"), attrgetter("at_ns")
 
@@ -168,6 +174,8 @@ class MomentCollector(Collector):
         python = None if note.code else _nearest(self._python, note, _PYTHON_REACH_NS)
         if python:
             note.code, note.region, note.is_waiting = python.code, python.region, python.is_waiting
+            if python.doing in _TOLD_BY_PYTHON and not note.file:
+                note.doing = python.doing
         if note.in_call or note.doing not in ("", "off-cpu") or not self._native:
             return
         reach_ns, (begin_ns, end_ns) = self._native_reach_ns, note.bounds_ns()

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.pool_waits import is_pool_wait
+from hpcprof.store import schema
 from hpcprof.store.facts import STACKS_NOT_OBSERVED
 from hpcprof.store.schema import Line, Stack
 from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
-from hpcprof.text import FOLDED, LIBRARY_MARKS
+from hpcprof.text import FOLDED, IMPORTING, LIBRARY_MARKS
+from hpcprof.wire import stack_ledger
 from hpcprof.wire.ledger import STACKS, Ledger
-from hpcprof.wire.sightings import Sighting
+from hpcprof.wire.sightings import IN_CALL, Sighting
 from hpcprof.wire.stack_ledger import MAX_NODES, TEXTS_AT, Node, StackLedger
 
 AFTER_EXEC = "(after exec)"
 _STALE_SEC = 2.0  # a live sampler looks at least every 1.5 s
 _NOT_JOINED = "its Python has no hpcprof installed, or was started with -c, -E, -I or -S"
+_LOADER = ("_BaseDataLoaderIter.__next__", "DataLoader.__iter__")
 
 Key = tuple[int, str, str, int]  # the parent's row, function, file, line
 
@@ -29,7 +32,7 @@ class _Process(StackLedger):
         self.ledger = ledger
         self.rows: list[int] = []
         self.counted: list[Node] = []
-        self.counted_cpu_ns = 0
+        self.counted_cpu_ns = self.counted_gc_ns = self.counted_collections = 0
 
     def line(self, start: float) -> Line | None:
         if (here := self.here()) is None:
@@ -52,6 +55,8 @@ class StackCollector(Collector):
         self._keys: list[Key] = []
         self._totals: list[list[int]] = []  # by row: working, waiting, and their sum when last put
         self._codes: dict[int, str] = {}  # by row
+        self._doings: dict[tuple[int, int], tuple[str, bool, bool]] = {}  # by row and flags
+        self._gc_ns = self._n_collections = self._longest_gc_ns = 0
         self._unsent: set[int] = set()
         self._pool_waits: set[int] = set()  # rows whose time is all waiting
         self._pool_wait_ns = 0
@@ -82,6 +87,8 @@ class StackCollector(Collector):
         self._put_times(tick)
         self._processes = [process for process in self._processes if not process.ledger.finished]
         tick.own_cpu_sec += self._own_cpu_ns / 1e9
+        if self._has_sampled:
+            tick.collections = self._gc_ns / 1e9, self._n_collections, self._longest_gc_ns / 1e9
         if self._pool_waits:
             tick.pool_wait_sec = self._pool_wait_ns / 1e9
 
@@ -89,6 +96,11 @@ class StackCollector(Collector):
         own_cpu_ns, nodes = process.own_cpu_ns(), process.nodes()
         self._own_cpu_ns += own_cpu_ns - process.counted_cpu_ns
         process.counted_cpu_ns = own_cpu_ns
+        gc_ns, n_collections, longest_ns = process.collections(process.ledger.now())
+        self._gc_ns += gc_ns - process.counted_gc_ns
+        self._n_collections += n_collections - process.counted_collections
+        self._longest_gc_ns = max(self._longest_gc_ns, longest_ns)
+        process.counted_gc_ns, process.counted_collections = gc_ns, n_collections
         for parent, function, file, line, _, _ in nodes[len(process.rows) :]:
             above = process.rows[parent] if 0 <= parent < len(process.rows) else -1
             process.rows.append(
@@ -110,11 +122,30 @@ class StackCollector(Collector):
     ) -> list[Sighting]:
         region = functools.cache(tick.region_paths.get(process.ledger.pid, lambda _: ""))
         found = []
-        for at_ns, node, path, in_wait_region in seen:
+        for at_ns, node, path, flags in seen:
             if 0 <= node < len(process.rows):
                 row = process.rows[node]
-                is_waiting = bool(in_wait_region) or row in self._pool_waits
-                found.append(Sighting(at_ns, self._code(row), region(path), is_waiting))
+                is_waiting = bool(flags & stack_ledger.IN_WAIT_REGION) or row in self._pool_waits
+                doing = self._doings.get((row, flags)) or self._doing(row, flags)
+                found.append(Sighting(at_ns, self._code(row), region(path), is_waiting, 0, *doing))
+        return found
+
+    def _doing(self, row: int, flags: int) -> tuple[str, bool, bool]:
+        """The last three fields of a Sighting. The first case that applies counts."""
+        cases = (
+            (IN_CALL, flags & stack_ledger.WAITING or row in self._pool_waits),
+            (schema.LOADING, any(function in _LOADER for function, _ in self._frames(row))),
+            (schema.STARTING, self._keys[row][1] == IMPORTING),
+            (schema.COLLECTING, flags & stack_ledger.COLLECTING),
+            (schema.BLOCKED, flags & stack_ledger.BLOCKED),
+            (schema.ASLEEP, flags & stack_ledger.ASLEEP),
+            (schema.COMPUTING, not flags & stack_ledger.NO_STATE),
+        )
+        self._doings[row, flags] = found = (
+            next((doing for doing, applies in cases if applies), ""),
+            bool(flags & (stack_ledger.ASLEEP | stack_ledger.BLOCKED)),
+            bool(flags & stack_ledger.COLLECTING),
+        )
         return found
 
     def _code(self, row: int) -> str:

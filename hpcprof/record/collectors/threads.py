@@ -4,6 +4,7 @@ The kernel forgets a thread when it ends, so its figures are those of the last t
 """
 
 import contextlib
+import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.store.schema import Thread
@@ -23,6 +24,7 @@ class ThreadCollector(Collector):
         self._rows: dict[Id, Thread] = {}
         self._changed: set[Id] = set()
         self._has_begun = False
+        self._latest: tuple[dict[Id, tuple[int, int]], float] = {}, 0.0  # that found a thread
 
     def glance(self, pids: list[int]) -> None:
         self._files.close_unused()
@@ -33,6 +35,8 @@ class ThreadCollector(Collector):
                 with contextlib.suppress(*proc.GONE):
                     self._add(who, max(running - ran, 0) / 1e9, max(queued - waited, 0) / 1e9)
         self._last_ns = now_ns
+        if now_ns:
+            self._latest = now_ns, time.monotonic() - self.rank.start
 
     def collect(self, tick: Tick) -> None:
         if not self._has_begun:
@@ -41,6 +45,7 @@ class ThreadCollector(Collector):
             self._last_ns = {who: ns for who, ns in ages if sum(ns) > tick.elapsed_sec * 1e9}
             self._has_begun = True
         self.glance(tick.pids)
+        tick.thread_times_ns, tick.threads_read_sec = self._latest
         for who in sorted(self._changed):
             self.sheet.put(who, self._rows[who])
         self._changed.clear()

@@ -139,6 +139,8 @@ class StatusRows:
             touched_bytes=self._touched_bytes,
             mapped_bytes=self._mapped_bytes,
             loader_sec=tick.loader_sec,
+            gc_sec=tick.gc_sec,
+            asleep_sec=tick.asleep_sec,
         )
         self._series.add(point)
         self._series.write()

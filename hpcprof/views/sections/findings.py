@@ -21,6 +21,11 @@ EVIDENCE = {
     "imbalance": ("Waiting", "Efficiency", "Call tree", "Flame graph"),
     "communication-bound": ("Waiting", "MPI", "MPI call sites", "MPI callers"),
     "small-messages": ("sizes", "MPI call sites", "MPI callers"),
+    "data-loading": ("Steps", "Time budget"),
+    "gc-pauses": ("budget-places", "Waiting"),
+    "idle-ranks": ("Waiting", "What ranks were doing", "budget-places"),
+    "contended": ("Time budget", "Threads", "Ranks"),
+    "unexplained": ("budget-places", "Waiting", "Flame graph"),
     "slowdown": ("Rates", "Phases", "Timeline"),
     "oversubscribed": ("Threads", "Ranks"),
     "idle-cpus": ("Threads", "Timeline", "Ranks"),
@@ -28,7 +33,7 @@ EVIDENCE = {
 }
 
 
-@section(10, ("findings", "verdict"), shown=EVERYWHERE)
+@section(37, ("findings", "verdict"), shown=EVERYWHERE)
 def findings(run: RunAnalysis, detail: Detail) -> Section | None:
     shown = run.findings[: MOST_FINDINGS.get(detail)]
     advice = [_advice(run, i, finding) for i, finding in enumerate(shown, 1)]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from hpcprof.text import printable
 from hpcprof.views.aligned import align, column_widths, shorten
 from hpcprof.views.charts.legend import looks
 from hpcprof.views.figures import percent
-from hpcprof.views.model import Shares
+from hpcprof.views.model import Part, Shares
 
 _Line = list[tuple[str, str]]
 _LONGEST_NAME = 28
@@ -31,6 +32,8 @@ def draw(bar: Shares, width: int, is_brief: bool) -> list[_Line]:
             room = width - sum(widths) - 8
             about = f"  {shorten(part.about, room)}" if part.about and room > 8 else ""
             lines.append([(look.letter, look.colour), (text, ""), (about, "dim")])
+            if part.places:
+                _add_places(lines, part, sum(widths) + 8, width)
         return lines
     used = width
     for look, (name, share, _) in zip(found, rows, strict=True):
@@ -40,6 +43,16 @@ def draw(bar: Shares, width: int, is_brief: bool) -> list[_Line]:
         lines[-1] += [("  " * bool(lines[-1]), ""), (look.letter, look.colour), (text, "")]
         used = sum(cell_len(piece) for piece, _ in lines[-1])
     return lines
+
+
+def _add_places(lines: list[_Line], part: Part, indent: int, width: int) -> None:
+    """The first goes on the part's own line."""
+    for i, (place, share) in enumerate(part.places):
+        if i or part.about:
+            lines.append([])
+        used = sum(cell_len(piece) for piece, _ in lines[-1])
+        words = shorten(printable(place), max(width - indent - 5, 8))
+        lines[-1].append((f"{' ' * (indent - used)}{percent(share):>4} {words}", "dim"))
 
 
 def _cells(shares: Sequence[float], n_cells: int) -> list[int]:

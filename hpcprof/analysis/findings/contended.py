@@ -1,0 +1,31 @@
+"""`contended`: something outside the job keeps its ranks from their cores."""
+
+from hpcprof.analysis.budget.categories import QUEUED, budget
+from hpcprof.analysis.findings.cores import fills_cores
+from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.text import format_seconds
+
+
+def contended(run: RunState, steady: Steady) -> Finding | None:
+    limits, ranks = run.thresholds, run.ranks
+    ranks = ranks.assign(queued_sec=budget(run.records).sec[ranks["rank"], QUEUED])
+    share = ranks["queued_sec"] / ranks["elapsed_sec"]
+    # Where the job fills its cores itself, it is its own threads that queue behind one another.
+    held = ranks[(share >= limits["contended_share"]) & ~fills_cores(run, steady)]
+    if held.empty or (cost_sec := float(held["queued_sec"].mean())) < limits["min_cost_sec"]:
+        return None
+    who, hosts = numbers(held), held["host"].unique()
+    host = str(hosts[0]) if len(hosts) == 1 else None
+    message = (
+        f"{subject(who, run.n_ranks)} queued for a core for {format_seconds(cost_sec)} of "
+        f"{format_seconds(held['elapsed_sec'].mean())} on {host or count(len(hosts), 'node')}, "
+        "while the job itself did not fill those cores: other processes had them, or a CPU quota "
+        "held it back"
+    )
+    advice = (
+        "Run on cores of your own (sbatch --exclusive), or look for stray processes with top. "
+        "This run's times say little about the program."
+    )
+    return Finding("contended", who, message, advice, cost_sec, host)
