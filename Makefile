@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := setup.py $(wildcard launcher/* hpcprof/native/*/*.[ch] hpcprof/native/*/*.def)
-BENCHMARKS ?= torch_steps torch_rates regions mpi_call listing stacks native_stacks startup ticks overhead polling waiting writer scale aggregate kernels \
+BENCHMARKS ?= torch_steps torch_collectives torch_rates regions mpi_call listing stacks native_stacks startup ticks overhead polling waiting writer scale aggregate kernels \
 	files inspect_scan page report many_ranks
 # Most tests sleep or wait for a job, so there are more workers than cores.
 WORKERS ?= 4

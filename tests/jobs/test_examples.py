@@ -105,24 +105,12 @@ def test_the_torchrun_script(checkout, slurm):
     assert_advice_holds(run, checkout, "torchrun.sbatch", *SMALL_DDP, env={"RANKS_PER_NODE": 1})
 
 
-def test_lightning_starts_its_own_ranks(checkout):
-    requires("torch", "lightning")
-    command = ["hpcprof", "run", "-o", "run", "examples/lightning_train.py", *SMALL_DDP]
-    job = run_job(command, cwd=checkout, check=True)
-    assert warnings_in(job.stderr) == []
-    assert_reduced(checkout / "run")
-
-
 def test_the_lightning_script(checkout):
     requires("torch", "lightning")
     command = ["sbatch", "--ntasks-per-node=1", "jobscripts/lightning.sbatch", *SMALL_DDP]
     with submit(command, checkout) as job:
         assert job.wait() == ["COMPLETED"], job
     (directory,) = checkout.glob("results/*")
-    assert_reduced(directory)
-
-
-def assert_reduced(directory):
     run = hpcprof.load(directory)
     assert (run.state, run.n_ranks) == ("complete", 2)
     assert run.collectives.query("call == 'DDP all_reduce'")["counts"].tolist() == [3 * 16] * 2

@@ -91,7 +91,11 @@ def test_a_hang_under_torchrun_names_each_ranks_collective_and_line(tmp_path):
         job.wait_until(hang, poll_sec=0.5)
         run = hpcprof.load(tmp_path / "run", {"hang_sec": 2})
         message = run.hang.message
-    assert (run.n_ranks, run.info["launcher"]) == (2, "torchrun")
+    assert (run.n_ranks, run.info["launcher"], run.info["program"]) == (
+        2,
+        "torchrun",
+        "torch_ranks",
+    )
     assert (
         f"rank 0 is in barrier #2 of group 1 at main {site('last')}, where rank 1 never" in message
     )

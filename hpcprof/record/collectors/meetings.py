@@ -1,6 +1,6 @@
 """A rank's groups, and a few of their collectives, by which clocks are compared."""
 
-from hpcprof.store.schema import Group, Meeting
+from hpcprof.store.schema import IN_COLLECTIVE, Group, Meeting
 from hpcprof.store.sheet import Sheet
 from hpcprof.wire.sightings import Span
 
@@ -37,5 +37,7 @@ class Meetings:
         kept = {meeting: slot for meeting, slot in self._kept[group].items() if not meeting % step}
         slot = min(set(range(len(kept) + 1)) - set(kept.values()))
         self._kept[group] = kept | {span.meeting: slot}
-        row = Meeting(group, span.number, span.start_ns + to_wall_ns, span.end_ns - span.start_ns)
+        # PyTorch's threads send before the rank waits, so a partner may have left by the start.
+        entry_ns = span.gap_ns if span.kind == IN_COLLECTIVE else span.start_ns
+        row = Meeting(group, span.number, entry_ns + to_wall_ns, span.end_ns - entry_ns)
         self._sheet.put((group, slot), row)

@@ -81,6 +81,7 @@ class TorchCallCollector(Collector):
                 self.sheet.fact(GROUP_START_SEC, left.moment - self.rank.start)
 
     def _for_waits(self, entered: EnteredCollective, end: float | None) -> InCollective:
-        call, site, group, number, _, start = entered
+        call, site, group, number, n_bytes, start = entered
         size = self._sizes.get(group, 0)
-        return InCollective(call, group, size, number, start or 0.0, end, site, call in _MEETINGS)
+        meets = call in _MEETINGS and n_bytes is not None  # else it may have ended long ago
+        return InCollective(call, group, size, number, start or 0.0, end, site, meets)

@@ -15,6 +15,7 @@ from hpcprof.wire import protocol
 CONTAINER_RUNTIMES = frozenset(
     "apptainer ch-run docker enroot podman podman-hpc sarus shifter singularity".split()  # noqa: SIM905
 )
+_TORCH_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "torch.distributed.run")
 _ASAN_OPTION = "verify_asan_link_order=0"  # or AddressSanitizer refuses any library before its own
 _PACKAGE = os.path.abspath(__file__).rsplit("/", 3)[0]
 
@@ -50,7 +51,15 @@ def resolve(words: Sequence[str]) -> Program:
     _check(path, os.X_OK)
     if re.fullmatch(r"python[\d.]*t?", os.path.basename(path)):
         return Program(path, list(words), _python_name(words[1:]), _is_own_python(path, words))
-    return Program(path, list(words), os.path.basename(first))
+    return Program(path, list(words), _launched_name(os.path.basename(first), words[1:]))
+
+
+def _launched_name(name: str, arguments: Sequence[str]) -> str:
+    """A run of one of PyTorch's launchers is named after the script that it starts."""
+    if name in _TORCH_LAUNCHERS:
+        scripts = (os.path.basename(word)[:-3] for word in arguments if word.endswith(".py"))
+        return next(scripts, "") or name
+    return name
 
 
 def find_executable(name: str) -> str | None:
@@ -177,7 +186,7 @@ def _python_name(arguments: Sequence[str]) -> str:
     rest = _python_options(arguments)[1]
     if rest[:1] == ["-m"] and rest[1:]:
         wraps_another = rest[1] in ("mpi4py", "mpi4py.futures", "mpi4py.run") and rest[2:]
-        return _python_name(rest[2:]) if wraps_another else rest[1]
+        return _python_name(rest[2:]) if wraps_another else _launched_name(rest[1], rest[2:])
     if not rest or rest[0].startswith("-"):
         return "python"
     return os.path.basename(rest[0].rstrip("/")).removesuffix(".py") or "python"
