@@ -76,10 +76,11 @@ def test_under_nccl_no_time_is_claimed_and_the_rank_that_is_behind_is_named(tmp_
     )
 
 
-def reducing(tmp_path, *works, queued=0):
+def reducing(tmp_path, *works, queued=0, sending_sec=0.0):
     def more(sheet):
         wait_ns = round(100 * SEC * (1 - works[sheet.rank]))
         sheet.put(0, s.TorchCall("DDP all_reduce", "main (t.py:7)", 500, 500 * 8 * MIB, wait_ns))
+        sheet.put(0, s.Thread(1, 2, "gloo_tcp_loop", sending_sec, 0.0))
         for tick in range(51):
             at, waited = 2.0 * tick, 2.0 * tick * (1 - works[sheet.rank])
             sheet.put(tick, s.Resource(at, 100.0, MIB, at, waited, 0, 0, runnable_sec=queued * at))
@@ -103,8 +104,10 @@ def test_waiting_for_a_slow_rank_is_that_ranks_fault(tmp_path):
     assert (list(found), found["straggler"].ranks) == (["straggler"], (1,))
 
 
-def test_reductions_that_wait_for_a_core_are_not_blamed(tmp_path):
-    assert "communication-bound" not in reducing(tmp_path, 0.5, 0.5, queued=0.4)
+@pytest.mark.parametrize("sending_sec", [5.0, 40.0])
+def test_on_crowded_cores_only_the_cpu_time_of_reductions_is_blamed(tmp_path, sending_sec):
+    found = reducing(tmp_path, 0.5, 0.5, queued=0.4, sending_sec=sending_sec)
+    assert ("communication-bound" in found) == (sending_sec == 40)
 
 
 def test_a_job_that_died_for_want_of_an_mpi_library_is_given_the_remedy(tmp_path):

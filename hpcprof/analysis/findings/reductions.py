@@ -25,12 +25,16 @@ def reductions(run: RunState, steady: Steady) -> Finding | None:
     # What the least idle rank waits is no imbalance.
     lost = (1 - steady.working.max(axis=0)) * in_calls
     seen = float(lost.mean())
-    # The ranks' threads send by themselves, so their wait for a core looks like transfer.
-    trusted = max(seen - disturbance(steady), 0.0)
+    # Gloo's threads send, and their wait for a core looks like transfer. Load does not add to
+    # their CPU time, so that much is certain.
+    threads = run.threads
+    sending_sec = threads["cpu_sec"][threads["name"].str.contains("gloo")].sum() / len(run.ranks)
+    trusted = min(seen, max(seen - disturbance(steady), sending_sec / steady.span_sec))
     # Where the late rank changes from step to step, all ranks wait, and not for the network.
     if (transfer_sec := run.waits["transfer_sec"].mean()) >= 0:
         trusted = min(trusted, transfer_sec / steady.span_sec)
-    share = trusted / max(trusted + 1 - seen, 1e-9)
+    work = (1 - seen) * (1 - float(steady.delay.min()))
+    share = min(seen, trusted / max(trusted + work, 1e-9))
     calls = calls[calls["call"] != JOINING_GROUP]
     least = limits["communication_share"]
     is_slight = seen * steady.span_sec < limits["min_cost_sec"]

@@ -15,6 +15,7 @@ from hpcprof.wire.records import EnteredCollective, LeftCollective, SeenGroup
 MAX_SITES = 4096
 _LIBRARIES = (os.path.dirname(os.__file__), __file__.rsplit("/", 3)[0], "<")
 _MOST_FRAMES = 128
+_LEFT = channel.line_start(LeftCollective) + b"%.7f]\n"
 _set_waiting = getattr(_stacks, "set_waiting", bool)
 
 _is_users: dict[str, bool] = {}  # by file
@@ -31,6 +32,7 @@ class Group:
         self.name, self.ranks = name, ranks
         self.number = 0  # of the latest
         self.told_in = -1
+        self.line_starts: dict[tuple[str, str], bytes] = {}  # by call and site
 
 
 def waited_sec() -> float:
@@ -59,8 +61,7 @@ def users_line() -> str:
 
 def issued(call: str, site: str, group: Group, number: int, n_bytes: int) -> None:
     """A collective that goes on by itself, on a GPU or in the background."""
-    _tell_of(group)
-    channel.send(EnteredCollective(call, site, group.name, number, n_bytes, None))
+    channel.send_line(b"%s%d,%d,null]\n" % (_line_start(call, site, group), number, n_bytes))
 
 
 def blocks(call: str, site: str, group: Group, number: int, n_bytes: int | None) -> bool:
@@ -73,9 +74,9 @@ def blocks(call: str, site: str, group: Group, number: int, n_bytes: int | None)
         if n_bytes is not None:
             issued(call, site, group, number, n_bytes)
         return False
-    _tell_of(group)
+    start, size = _line_start(call, site, group), b"null" if n_bytes is None else b"%d" % n_bytes
     _open = monotonic(), _timer.thread_wait_sec()
-    channel.send(EnteredCollective(call, site, group.name, number, n_bytes, _open[0]))
+    channel.send_line(b"%s%d,%s,%.7f]\n" % (start, number, size, _open[0]))
     _set_waiting(True)
     return True
 
@@ -86,13 +87,19 @@ def left() -> None:
         (start, other_sec), _open, now = _open, None, monotonic()
         _set_waiting(False)
         _waited_sec += max(now - start - (_timer.thread_wait_sec() - other_sec), 0.0)
-        channel.send(LeftCollective(now))
+        channel.send_line(_LEFT % now)
 
 
-def _tell_of(group: Group) -> None:
+def _line_start(call: str, site: str, group: Group) -> bytes:
+    """Of an EnteredCollective. The recorder is first told of a group that is new to it."""
     if group.told_in != _generation:
         group.told_in = _generation
         channel.send(SeenGroup(group.name, format_ranges(group.ranks), len(group.ranks)))
+    if (start := group.line_starts.get((call, site))) is None:
+        start = channel.line_start(EnteredCollective, call, site, group.name)
+        if len(group.line_starts) < MAX_SITES:
+            group.line_starts[call, site] = start
+    return start
 
 
 def _begin(address: str | None) -> None:

@@ -100,6 +100,8 @@ def _group_of(group: Any) -> _Group:
 def _contents(tensors: Any) -> tuple[int, str]:
     """The bytes of a tensor or of nested lists of them, and their kind of device."""
     if isinstance(tensors, list | tuple):
+        if len(tensors) == 1:
+            return _contents(tensors[0])
         parts = [_contents(part) for part in tensors]
         return sum(n_bytes for n_bytes, _ in parts), parts[0][1] if parts else ""
     if not isinstance(tensors, _torch.Tensor):

@@ -64,6 +64,17 @@ def send(record: NamedTuple) -> None:
         sender.send(_encode((type(record).__name__, *record)).encode() + b"\n", reserve)
 
 
+def send_line(line: bytes) -> None:
+    """Send a record that is written out already. For frequent ones, that halves the cost."""
+    if sender := _sender:
+        sender.send(line, 0)
+
+
+def line_start(kind: type, *fields: object) -> bytes:
+    """A record's line, up to the comma before its further fields."""
+    return _encode((kind.__name__, *fields)).encode()[:-1] + b","
+
+
 def send_fact(key: Key[Value], value: Value) -> None:
     send(NewFact(key, to_json(value)))
 
