@@ -50,10 +50,10 @@ def test_without_mpi_wait_regions_show_who_waits(tmp_path):
 
 
 @pytest.mark.slow
-def test_pytorchs_data_loader_is_seen_though_no_waiting_is(tmp_path):
+def test_pytorchs_data_loader_and_the_waiting_for_it_are_seen(tmp_path):
     requires("torch")
     run = profile(tmp_path / "run", planted("slow_loader"), launcher=None, before=TORCHRUN)
-    assert (run.efficiency, run.info["launcher"]) == (None, "torchrun")
+    assert (run.efficiency.source, run.info["launcher"]) == ("torch", "torchrun")
     functions = run.hot_functions.set_index("function")
     assert functions["time_sec"]["_BaseDataLoaderIter.__next__"] >= functions["time_sec"]["decode"]
     assert functions["max_work_rank"]["decode"] == 1
