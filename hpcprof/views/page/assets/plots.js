@@ -161,8 +161,10 @@
       const change = view.variants[this.variant]?.[1];
       const [first, ...rest] = await unpack(view.data);
       let data = [{ ...first, ...(await unpack(change)) }, ...rest];
+      // A wide plot over time ends where the timeline does, so that one can be read against the other.
+      const isAligned = view.clock && plot.clientWidth > 800;
       // Plotly draws twice where it has to widen a margin, and writes into the layout it is given.
-      const margin = { t: view.layout.showlegend ? 42 : 10, r: first.colorbar ? 96 : 12, b: 52, l: 64 };
+      const margin = { t: view.layout.showlegend ? 42 : 10, r: first.colorbar || isAligned ? 96 : 12, b: 52, l: 64 };
       const layout = { ...structuredClone(view.layout), margin, template };
       const isMap = first.type === "heatmap";
       const hasRows = view.by_rank || (Array.isArray(data[0].z) && data[0].z.length === DATA.hosts.length);
