@@ -116,7 +116,7 @@ class ActivityCollector(Collector):
         self._add_places(tick, places)
 
     def _note_interpreter(self, elapsed_sec: float) -> None:
-        is_start = elapsed_sec < _LONGEST_START_SEC or self.sheet.known(JOINED_AFTER_SEC)
+        is_start = elapsed_sec < _LONGEST_START_SEC or bool(self.sheet.known(JOINED_AFTER_SEC))
         init_ns = self._mpi_spans.get(IN_MPI_INIT, (math.inf,))[0]
         if is_start and init_ns / 1e9 - self.rank.start > elapsed_sec:
             self._interpreter_sec, self._asleep_sec = elapsed_sec, 0.0

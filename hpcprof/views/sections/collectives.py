@@ -44,6 +44,6 @@ def _latest(run: RunAnalysis) -> Iterator[Item]:
     """In a hang under NCCL, the rank that has queued fewer collectives is the one to look at."""
     frame = run.collective_positions
     frame = frame[frame["entered"] < frame.groupby("group")["entered"].transform("max")]
-    behind = frame.groupby(["name", "site"], sort=False)["rank"].agg(tuple)
-    for (name, site), ranks in behind[:_MOST_POSITIONS].items():  # type: ignore[misc]
-        yield Item(f"{name_ranks(ranks)} had queued fewer than others, last {name} at {site}")
+    behind = frame["rank"].groupby(frame["name"] + " at " + frame["site"], sort=False).agg(tuple)
+    for place, ranks in behind[:_MOST_POSITIONS].items():
+        yield Item(f"{name_ranks(ranks)} had queued fewer than others, last {place}")
