@@ -78,7 +78,7 @@ def test_a_saved_line_counts_only_while_the_run_and_the_analysis_are_the_same(tm
     assert listed(capsys, run)["run"]["ranks"] == 3
 
 
-@pytest.mark.parametrize(("seconds", "is_saved"), [(30, False), (3600, True)])
+@pytest.mark.parametrize(("seconds", "is_saved"), [(300, False), (36_000, True)])
 def test_only_a_long_job_spends_time_on_its_own_line(tmp_path, monkeypatch, seconds, is_saved):
     from hpcprof.record.outcome import Closing
     from hpcprof.record.writer import listing

@@ -129,7 +129,7 @@ def _kept_line(directory: str) -> Line | None:
 
 
 def _stamp(directory: str) -> list[int]:
-    """Not the files' times, so that a copy of a run keeps its line. Journals only ever grow."""
+    """Not the files' times, so that a copy of a run keeps its line."""
     profile, journals = [], []
     with contextlib.suppress(FileNotFoundError), open(f"{directory}/{PROFILE}", "rb") as file:
         profile = [os.fstat(file.fileno()).st_size, zlib.crc32(file.read(_CHECKED_BYTES))]

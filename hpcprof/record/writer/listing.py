@@ -9,7 +9,7 @@ from hpcprof.record.outcome import Closing
 from hpcprof.store.rundir import PROFILE
 from hpcprof.wire import protocol
 
-MOST_OF_RUN = 0.02  # of its elapsed time; the job waits for this
+MOST_OF_RUN = 0.002  # of its elapsed time; the job waits for this
 LEAST_SEC = 1.2  # less would not be enough to load pandas and judge the run
 MOST_SEC = 5.0  # since rank 0 ended; its recorder waits for 8
 MOST_PROFILE_BYTES = 16 << 20  # a larger one takes much memory to read
