@@ -20,27 +20,19 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from hpcprof.record.recorder.ticks import tick_interval
 from hpcprof.store import (
     batch,
     framing,
-    hdf5,
     instants,
     journal,
-    outline,
     profile,
-    profile_writer,
     schema,
 )
-from hpcprof.store.merged import TEXT_CODES, Merged
 from hpcprof.store.rundir import JOURNAL, PROFILE
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
-from hpcprof.store.table import Array
 
 RANKS_PER_NODE = 64
 N_REGIONS, N_BINS, N_SITES, N_PEERS = 50, 16, 24, 6
@@ -357,47 +349,6 @@ def make_killed(directory: Path, ticks: Sequence[Stage]) -> None:
 def make_closed(directory: Path, ticks: Sequence[Stage]) -> None:
     play(directory, ticks)
     subprocess.run(writer_command(directory), input=b"", capture_output=True, check=True)
-
-
-def make_repeated(directory: Path, n_ranks: int, hours: float) -> None:
-    """As `make_closed`, for more ranks than a writer here has memory for. It lacks the tables for
-    plain HDF5 tools, which hpcprof does not read."""
-    models = Merged(directory)
-    for frames in stages(n_ranks, hours, 1, only_distinct=True)[0].values():
-        models.add(framing.split(bytes(frames))[0])
-    models.settle()
-    model = np.array([model_of(rank) for rank in range(n_ranks)])
-    own = [list(map(models.code_of, own_texts(rank, n_ranks))) for rank in range(n_ranks)]
-    codes = np.array(own)
-    models.ranks["ended"] = 1
-    models.ranks["sequence"] = 1
-
-    def write(file: Any, name: str, rows: Array) -> None:
-        starts = np.searchsorted(rows["rank"], np.arange(N_DISTINCT + 1))
-        ends = np.cumsum(np.diff(starts)[model])
-
-        def part(wanted: slice) -> Array:
-            places = np.arange(*wanted.indices(ends[-1]))
-            rank = np.searchsorted(ends, places, "right")
-            found = rows.take(starts[model[rank] + 1] - (ends[rank] - places))
-            found["rank"] = rank
-            for i in range(2) if name == TEXT_CODES else ():
-                is_own = found["code"] == codes[model[rank], i]
-                found["code"][is_own] = codes[rank[is_own], i]
-            return found
-
-        del file[f"raw/{name}"]
-        profile_writer.write_compact(file, f"raw/{name}", rows.dtype, int(ends[-1]), part)
-
-    directory.mkdir()
-    profile_writer.write_closed(models, directory, float)
-    with hdf5.load_h5py().File(directory / PROFILE, "r+") as file:
-        for name, table in models.tables.items():
-            if len(table):
-                write(file, name, table.rows[table.order()])
-        points = outline.thinned(models.tables["resources"].rows)
-        file[f"raw/{outline.NAME}"] = 0
-        write(file, outline.NAME, points)
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ import psutil
 import hpcprof
 from benchmarks import big_run
 from benchmarks.harness import interleave, ratios, show
+from benchmarks.repeated_run import make_repeated
 from hpcprof.record.recorder.loop import CLOSE_SEC
 from hpcprof.store import journal, profile
 from hpcprof.store.rundir import PROFILE
@@ -141,7 +142,7 @@ def journals(scratch: Path, n_ranks: int) -> None:
 
 def first_screen(scratch: Path, n_ranks: int) -> None:
     label, directory = f"simulated, {n_ranks:,} ranks, 24 h:", scratch / "largest"
-    big_run.make_repeated(directory, n_ranks, 24)
+    make_repeated(directory, n_ranks, 24)
     cost = report(directory)
     show(f"{label} report", cost.time_sec, "s", at_most=10)
     show(f"{label} report, CPU", cost.cpu_sec, "s")
