@@ -44,7 +44,7 @@ def path_without_compiler(home):
 def install(python, what, path):
     """pip is the caller's, so that the environment holds only what hpcprof needs."""
     pip = sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"
-    call(*pip, f"hpcprof[mpich] @ {what}", env=os.environ | {"PATH": str(path)})
+    call(*pip, what, "mpich", env=os.environ | {"PATH": str(path)})
 
 
 def new_python(home, version):
