@@ -339,6 +339,9 @@ def test_compare_draws_what_grew_what_came_and_what_went(browser, tmp_path):
     assert main(["compare", a, b, "--html", str(tmp_path / "c.html"), "--fail-above", "5"]) == 1
     page = browser.load(tmp_path / "c.html")
     assert "B took 100.0% longer" in page.texts("#runs")[0]
+    assert page.texts("#time-budgets h3") == ["A: 50.0 s", "B: 1m40s"]
+    widths = page.js("return [...document.querySelectorAll('.stack')].map(it => it.offsetWidth)")
+    assert widths[0] / widths[1] == pytest.approx(0.5, abs=0.005)
     assert "FAILED" in page.texts("#check")[0]
     for flame, root in (("flame-regions", "all regions"), ("flame-stacks", "all samples")):
         before, after = ({k: v[0] for k, v in page.boxes(flame, side).items()} for side in (0, 1))
