@@ -28,9 +28,10 @@ def test_the_checks_notice_an_error_and_a_request(browser, tmp_path):
     assert picture.as_uri() in requests(browser.driver)
 
 
-def test_findings_come_first_and_every_link_leads_to_its_section(browser, full):
+def test_the_budget_and_findings_come_first_and_every_link_leads_to_its_section(browser, full):
     page = browser.open(full)
     assert page.texts("nav a") == [
+        "Time budget",
         *("Findings", "Efficiency", "Timeline", "Call tree", "Flame graph", "Memory", "Rates"),
         *("MPI", "Hot spots", "Native code", "cProfile", "Regions, per entry", "Scalars", "Tasks"),
         *("GPUs", "Ranks", "hpcprof's own cost", "Job"),
@@ -217,6 +218,7 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     # These depend on where samples fell.
     by_chance = {"MPI callers", "Limits that were hit", "Waiting", "What ranks were doing"}
     assert [title for title in page.texts("nav a") if title not in by_chance] == [
+        "Time budget",
         *("Findings", "Efficiency", "Timeline", "Flame graph", "Memory", "MPI", "Files"),
         *("Native code", "Threads", "Ranks", "hpcprof's own cost", "Job"),
     ]
