@@ -49,7 +49,7 @@ def strict_json(text):
 
 def test_the_first_screen(report, directory):
     text = report(directory)
-    assert text.startswith("Findings")
+    assert text.startswith("Job") and text.index("Time budget") < text.index("Findings")
     assert "State complete after 10." in " ".join(section(text, "Job"))
     assert section(text, "Efficiency")[0] == "parallel 39% = load balance 70% x communication 56%"
     tree = section(text, "Call tree")

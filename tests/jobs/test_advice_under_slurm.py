@@ -4,7 +4,7 @@ import pytest
 
 import hpcprof
 from tests.support.jobs import program, run_job
-from tests.support.planted import kinds
+from tests.support.planted import faults, kinds
 from tests.support.sbatch import submit
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,7 @@ def batch(directory, lines, seconds, launcher="srun --mpi=pmi2"):
 def test_a_lavish_job_has_idle_cores_and_completes_with_the_advised_lines(tmp_path):
     _, first = batch(tmp_path / "first", ["#SBATCH --mem=20G --time=25 -c 4"], 3)
     assert kinds(first) == {"idle-cpus": (0, 1)}
-    assert first.findings[0].core_hours == pytest.approx(first.findings[0].cost_sec * 8 / 3600)
+    assert faults(first)[0].core_hours == pytest.approx(faults(first)[0].cost_sec * 8 / 3600)
     assert not first.submission.is_lower_bound
 
     record, second = batch(tmp_path / "second", first.submission.lines, 3)
@@ -34,13 +34,13 @@ def test_a_lavish_job_has_idle_cores_and_completes_with_the_advised_lines(tmp_pa
     assert second.memory["limit_source"].iloc[0] == "slurm"
     assert f"#SBATCH --time={record['TimeLimit']}" in first.submission.lines
     assert record["CPUs/Task"] == "1"
-    assert not second.findings
+    assert not faults(second)
 
 
 def test_a_job_killed_for_memory_gives_lower_bounds_with_which_it_completes(tmp_path):
     killed, first = batch(tmp_path / "first", ["#SBATCH --mem=350M --time=5"], 3600)
     assert killed["JobState"] != "COMPLETED"
-    assert (first.findings[0].kind, first.findings[0].ranks) == ("memory-limit", (0, 1))
+    assert (faults(first)[0].kind, faults(first)[0].ranks) == ("memory-limit", (0, 1))
     text = run_job(["hpcprof", "report", first.directory], check=True).stdout
     assert "lower bounds only" in text
     assert all(line in text for line in first.submission.lines)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.jobs import start_job
 from tests.support.nvml import build_stand_in
-from tests.support.planted import finding, kinds, planted, profile
+from tests.support.planted import faults, finding, kinds, planted, profile
 from tests.support.requires import requires
 from tests.support.victims import calls, load_if_there
 
@@ -117,4 +117,4 @@ def test_a_hang_names_the_awaited_rank_and_its_python_line(tmp_path):
 
     run = watch(tmp_path, "hang", 3, all_have_arrived)
     assert kinds(run) == {"hang": (1,)}
-    assert "at decode (planted.py:" in run.findings[0].message
+    assert "at decode (planted.py:" in faults(run)[0].message

@@ -16,9 +16,14 @@ def profile(directory, command, ranks=1, *, before=(), **settings):
     return hpcprof.load(directory)
 
 
+def faults(run):
+    """The findings that name a fault of the job's. The other two come and go with the load."""
+    return [found for found in run.findings if found.kind not in ("contended", "unexplained")]
+
+
 def kinds(run):
-    """By kind, the ranks of all of the run's findings."""
-    return {finding.kind: finding.ranks for finding in run.findings}
+    """By kind, the ranks of the run's `faults`."""
+    return {finding.kind: finding.ranks for finding in faults(run)}
 
 
 def finding(run, kind):

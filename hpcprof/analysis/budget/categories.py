@@ -25,6 +25,7 @@ class Budget:
     sec: Array  # by rank and category
     unsplit_sec: Array  # the part of not-observed that is wait or transfer
     helped_sec: Array  # the part of idle in which other threads, children or a GPU worked
+    yielded_sec: Array  # the most of queued that the rank's other threads can have caused
     interpreter_sec: Array  # these four are what start-up is made of, with their queueing
     import_sec: Array
     init_sec: Array
@@ -108,8 +109,8 @@ def budget(records: Records) -> Budget:
     _move_sleep(m, sec, asleep, queued, np.minimum(init / 2, sec[:, STARTUP]) + finalize)
     _move_queueing(sec, asleep, queued)
     unsplit = _split_calls(records, sec, calls, finalize)
-    helped = _helped_sec(m, sec, asleep)
-    return Budget(sec, unsplit, helped, interpreter, imports, init, joining, finalize)
+    helped, yielded = _of_other_threads(m, sec, asleep)
+    return Budget(sec, unsplit, helped, yielded, interpreter, imports, init, joining, finalize)
 
 
 @once
@@ -197,13 +198,15 @@ def _split_calls(records: Records, sec: Array, calls: Array, finalize: Array) ->
     return unsplit
 
 
-def _helped_sec(m: _Measured, sec: Array, asleep: Array) -> Array:
+def _of_other_threads(m: _Measured, sec: Array, asleep: Array) -> tuple[Array, Array]:
+    """Budget's helped_sec and yielded_sec."""
     own_cpu = (sec - asleep).clip(min=0).sum(axis=1) - sec[:, QUEUED]
     others = m.status("cpu_sec") + m.status("runnable_sec") - own_cpu - sec[:, QUEUED]
     gpus = m.records.table("gpus")
     busy = np.zeros(len(sec))
     np.fmax.at(busy, gpus["rank"], gpus["busy_sec"])
-    return np.minimum(sec[:, IDLE], np.maximum(others, busy))
+    helped = np.minimum(sec[:, IDLE], np.maximum(others, busy))
+    return helped, (m.status("cpu_sec") - own_cpu - helped).clip(0, sec[:, QUEUED])
 
 
 def time_budget(records: Records) -> pd.DataFrame:

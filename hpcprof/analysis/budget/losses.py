@@ -46,8 +46,9 @@ def losses(records: Records) -> Losses:
 
 
 def _from_totals(own: Array) -> Array:
-    """Ranks are charged for what they have more of than the rank that waits most."""
-    extra = (own - own[own[:, c.WAIT].argmax()]).clip(min=0)
+    """Ranks that wait less than the mean are charged for what they have more of."""
+    mean = own[own.any(axis=1)].mean(axis=0) if own.any() else own.sum(axis=0)
+    extra = (own - mean).clip(min=0) * (own[:, [c.WAIT]] < mean[c.WAIT])
     extra[:, [c.WAIT, c.TRANSFER, c.STARTUP]] = 0.0
     return np.asarray(extra)
 

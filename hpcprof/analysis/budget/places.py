@@ -1,5 +1,7 @@
 """Each category's places: the lines, functions, call sites, files or nodes that it went to."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,8 @@ from hpcprof.text import JOINING_GROUP
 
 ELSEWHERE = "(elsewhere)"
 _MOST_PLACES = 20  # of a category
+_NEARLY_ALL = 0.8
+_CALLERS = re.compile(r"( from |, in region ).*")
 Places = dict[str, float]  # seconds, summed over ranks
 
 
@@ -105,12 +109,15 @@ def _compute(records: Records) -> tuple[Places, float]:
 
 def _wait(records: Records) -> tuple[Places, float]:
     rows = delay_summary(records)
-    places = {
-        f"for {f'rank {rank}' if n_ranks == 1 else f'{n_ranks:,} ranks'} in {place}": sec
-        for place, sec, n_ranks, rank in rows[["place", "caused_sec", "n_ranks", "max_rank"]]
-        .head(_MOST_PLACES)
-        .itertuples(index=False)
-    }
+    by_place: dict[str, list[tuple[float, float, int]]] = {}
+    for row in rows.head(10 * _MOST_PLACES).to_dict("records"):
+        place = _CALLERS.sub("", row["place"])
+        by_place.setdefault(place, []).append((row["caused_sec"], row["max_sec"], row["max_rank"]))
+    places = {}
+    for place, ways in by_place.items():
+        sec, rank = sum(way[0] for way in ways), ways[0][2]
+        is_one = sum(way[1] for way in ways if way[2] == rank) > _NEARLY_ALL * sec
+        places[f"for {f'rank {rank}' if is_one else 'ranks'} in {place}"] = sec
     finalize = budget(records).finalize_sec
     late_sec = (finalize - own_finalize_sec(finalize)).sum()
     places["in MPI_Finalize"] = late_sec
@@ -150,12 +157,12 @@ def _transfer(records: Records) -> tuple[Places, float]:
 def _io(records: Records) -> tuple[Places, float]:
     """Many like files go by their pattern, as in the table of files."""
     whole_sec = budget(records).sec[:, c.IO].sum()
-    table, held = records.table("files"), held_file_sec(records)
-    if not held.any():
+    if not held_file_sec(records).any():
         return {}, whole_sec
     rows = file_summary(records)
-    is_held = rows["path"].isin(records.texts(np.unique(table["path"][held > 0])))
-    rows = rows[is_held]
+    rows = rows[rows["kind"].isin(["file", "pattern"])]
+    if len(records.table("loaders")):
+        rows = rows[rows["bytes_written"] > rows["bytes_read"]]
     return _summed(rows["path"].tolist(), rows["main_sec"].tolist()), whole_sec
 
 
@@ -176,7 +183,7 @@ def _idle(records: Records) -> tuple[Places, float]:
 def _queued(records: Records) -> tuple[Places, float]:
     ranks = overview(records)
     sec = budget(records).sec[ranks["rank"], c.QUEUED]
-    return _summed([f"on {host}" for host in ranks["host"]], sec.tolist()), 0.0
+    return _summed([f"on node {host}" for host in ranks["host"]], sec.tolist()), 0.0
 
 
 def _unseen(records: Records) -> tuple[Places, float]:

@@ -20,18 +20,18 @@ def _of(*categories: str, own: bool = True, explains: bool = True) -> tuple[Clai
 
 _WAITED_FOR = _of(*CATEGORIES[1:], own=False)
 _STANDING = (*_of(*_LOST, explains=False), *_of("compute", own=False, explains=False))
-_TRANSFER = (*_of("transfer"), *_of("queued", explains=False))
 
 # The order in which findings take their seconds: causes come before their effects. Beside each
 # kind is what it claims on its own ranks, unless the finding brings `claims` of its own.
 ORDER: dict[str, tuple[Claim, ...]] = {
     "hang": (),
     "launcher-mismatch": (*_WAITED_FOR, *_of("wait", "transfer")),
+    "small-files": (),
     "data-loading": _of("data-loading"),
+    "idle-gpu": _STANDING,
     "gc-pauses": _of("gc"),
-    "small-files": _of("io"),
     "text-io": (),
-    "io-bound": _of("io"),
+    "io-bound": (),
     "pickling": (),
     "binding": _of("queued"),
     "oversubscribed": (*_of("queued"), *_of("data-loading", explains=False)),
@@ -39,11 +39,10 @@ ORDER: dict[str, tuple[Claim, ...]] = {
     "straggler": _WAITED_FOR,
     "moving-straggler": _WAITED_FOR,
     "imbalance": _WAITED_FOR,
-    "contended": _of("queued"),
-    "small-messages": _TRANSFER,
-    "communication-bound": _TRANSFER,
     "idle-cpus": _STANDING,
-    "idle-gpu": _STANDING,
+    "contended": _of("queued"),
+    "small-messages": _of("transfer"),
+    "communication-bound": _of("transfer"),
 }
 
 
@@ -72,14 +71,17 @@ class Unclaimed:
         rests_on, wanted = np.zeros_like(self.left), np.zeros_like(self.left)
         for claim in claims:
             ranks, category = list(claim.ranks or finding.ranks), CATEGORIES.index(claim.category)
+            share = np.full(len(ranks), claim.share)
+            if claim.most_sec is not None:
+                held_sec = self._all[0, ranks, category]
+                share = np.minimum(share, claim.most_sec / np.maximum(held_sec, 1e-12))
             for layer in [0] * claim.own + [1] * claim.caused:
                 cells = layer, ranks, category
-                rests_on[cells] += self._all[cells] * claim.share
-                wanted[cells] += self._all[cells] * claim.share * claim.explains
+                rests_on[cells] += self._all[cells] * share
+                wanted[cells] += self._all[cells] * share * claim.explains
         taken = np.minimum(wanted, self.left)
         if (rests_on - np.minimum(rests_on, self.left)).sum() > _FOLLOWS * rests_on.sum():
             return None
         self.left -= taken
-        share = taken.sum() / wanted.sum() if wanted.any() else 1.0
-        cost_sec = finding.cost_sec * (float(share) if share < 0.999 else 1.0)
+        cost_sec = finding.cost_sec * (float(taken.sum() / wanted.sum()) if wanted.any() else 1.0)
         return replace(finding, cost_sec=cost_sec, claimed_sec=float(taken.sum()))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from hpcprof.analysis.findings.contended import is_blurred
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.grouping import number_groups
@@ -26,6 +27,8 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     lost = 1 - steady.working[has_mpi].max(axis=0)
     least = min(limits["small_message_share"], limits["communication_share"])
     if lost.mean() < least or lost.min() < least / 2:
+        return None
+    if is_blurred(run):
         return None
     if run.mpi_status["quiet_sec"].min() > steady.span_sec / 2:
         return None  # no call has returned on any rank: if anything, a hang in the making

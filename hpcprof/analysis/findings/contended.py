@@ -1,6 +1,7 @@
 """`contended`: something outside the job keeps its ranks from their cores."""
 
-from hpcprof.analysis.budget.categories import QUEUED, budget
+from hpcprof.analysis.budget.categories import COMPUTE, QUEUED, TRANSFER, budget
+from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.findings.cores import fills_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
@@ -29,3 +30,9 @@ def contended(run: RunState, steady: Steady) -> Finding | None:
         "This run's times say little about the program."
     )
     return Finding("contended", who, message, advice, cost_sec, host)
+
+
+def is_blurred(run: RunState) -> bool:
+    """Whether ranks queued so much that calls only seem slow. On a core, they compute more."""
+    sec = losses(run.records).own_sec.sum(axis=0)
+    return bool(sec[QUEUED] > sec[COMPUTE] > sec[TRANSFER])

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from hpcprof.analysis.budget.categories import IO, budget
+from hpcprof.analysis.findings.finding import Claim
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.store.schema import IMPORT_FILES
@@ -44,3 +46,10 @@ def held_sec_by_rank(run: RunState, rows: pd.DataFrame) -> Array:
     """For each row of `run.ranks`."""
     sums = np.bincount(rows["rank"], rows["held_sec"].astype(float), run.n_ranks)
     return sums[run.ranks["rank"].to_numpy()]
+
+
+def file_claims(run: RunState, ranks: tuple[int, ...], held_sec: float) -> tuple[Claim, ...]:
+    """Where workers or other threads made the calls, the driving thread stood still meanwhile."""
+    rest_sec = max(held_sec - float(budget(run.records).sec[list(ranks), IO].mean()), 0.0)
+    standing = ("data-loading",) if len(run.loaders) else ("idle", "not-observed")
+    return Claim("io", most_sec=held_sec), *(Claim(name, most_sec=rest_sec) for name in standing)

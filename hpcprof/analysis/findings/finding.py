@@ -14,6 +14,7 @@ class Claim:
     category: str
     ranks: tuple[int, ...] = ()  # by default, the finding's
     share: float = 1.0  # of those ranks' seconds
+    most_sec: float | None = None  # and no more than this of a rank's own
     own: bool = True  # their own time in that category
     caused: bool = True  # and the waiting of other ranks while they were in it
     explains: bool = True  # False: it takes nothing, but is needless if others explain these

@@ -28,5 +28,6 @@ def hang(run: RunState) -> Finding | None:
     if run.is_live:
         advice = f"Cancel the job. {advice}"
     everyone = tuple(run.ranks["rank"].tolist())
-    claims = tuple(Claim(name, everyone, own=name != "compute") for name in _STUCK_IN)
+    stuck_sec = 2 * found.for_sec  # some ranks may have stopped well before the last
+    claims = tuple(Claim(c, everyone, most_sec=stuck_sec, own=c != "compute") for c in _STUCK_IN)
     return Finding("hang", ranks, found.message, advice, found.for_sec, claims=claims)

@@ -12,6 +12,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.store.schema import POLLS
 from hpcprof.text import format_seconds
 
 
@@ -43,18 +44,19 @@ def _sleeping(run: RunState, steady: Steady) -> Finding | None:
     caused_sec = float(caused[sleeps].sum())
     if not (share := _share_lost(run, steady, others, caused_sec)):
         return None
-    ranks = tuple(np.flatnonzero(sleeps).tolist())
+    ranks = _ranks(sleeps)
     places = sampled_places(run.records, IDLE, np.array(ranks))
     place = f", mostly at {max(places, key=places.__getitem__)}," if places else ""
     message = (
-        f"{name_ranks(ranks)} slept or was blocked for "
+        f"{name_ranks(ranks)} slept for "
         f"{format_seconds(lost.own_sec[sleeps, IDLE].mean())}{place} while the others waited; "
         f"that left them idle for {share:.0%} of the run"
-    ).replace(" was ", " were " if ranks[1:] else " was ", 1)
+    )
+    calls = run.mpi[run.mpi["rank"].isin(ranks)]
     advice = (
         "Wait for the next message in a blocking receive or probe instead of sleeping between "
         "polls, or make the sleep much shorter than a task."
-        if ranks == (master_of(run),)
+        if calls["counts"][calls["call"].str.startswith(POLLS)].sum() > calls["counts"].sum() / 10
         else "See what it waits for there: a timer, a lock, a pipe or a child. Shorten that, or "
         "let the others work meanwhile."
     )

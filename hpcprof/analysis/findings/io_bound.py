@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.file_faults import fault
-from hpcprof.analysis.findings.file_time import costly_files, held_sec_by_rank, queued_share
+from hpcprof.analysis.findings.file_time import (
+    costly_files,
+    file_claims,
+    held_sec_by_rank,
+    queued_share,
+)
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.grouping import largest_first
@@ -50,7 +55,8 @@ def io_bound(run: RunState, steady: Steady) -> Finding | None:
         file, part = _costliest(files[files["rank"].isin(who)])
         evidence, advice = fault(run, file)
         message += f"; {part:.0%} of that was on {file.path}: {evidence}"
-    return Finding("io-bound", who, message, advice, float(cost_sec[bound].mean()))
+    claims = file_claims(run, who, float((share * ranks["elapsed_sec"])[bound].max()))
+    return Finding("io-bound", who, message, advice, float(cost_sec[bound].mean()), claims=claims)
 
 
 def _goes_on(run: RunState, steady: Steady, is_seen: Array) -> Array:

@@ -70,6 +70,6 @@ def _describe(run: RunState, load: Workload, slow: Array, share: float) -> Findi
         "node that it runs on."
     )
     cost_sec = share * load.span_sec
-    if len(run.delays) and not host:  # the work does not go away: all ranks then share it
+    if not host:  # the work does not go away: all ranks then share it
         cost_sec *= 1 - slow.mean()
     return Finding("straggler", ranks, message, advice, float(cost_sec), host)

@@ -22,6 +22,7 @@ from hpcprof.views.model import (
     Section,
     Shares,
     Table,
+    Text,
     View,
 )
 from hpcprof.views.sections import EVERYWHERE, section
@@ -54,12 +55,14 @@ def budget(run: RunAnalysis, detail: Detail) -> Section | None:
     if run.budget_summary.empty:
         return None
     blocks: list[Block] = [bar(run, detail)]
+    if detail is GLANCE:
+        blocks += _at_a_glance(run)
     if detail is PAGE:
         blocks += _over_time(run)
     if detail >= FULL:
         blocks.append(_places(run))
     if detail >= FULL and len(run.ranks) > 1:
-        blocks.append(Section("Time budget by rank", _by_rank(run)))
+        blocks.append(Section("Over the ranks", _by_rank(run)))
     about = "time per rank" if run.n_ranks > 1 else ""
     if (hours := run.core_hours or 0.0) >= 0.1:
         about = f"{hours:,.{0 if hours >= 10 else 1}f} core-hours; {about}".removesuffix("; ")
@@ -80,6 +83,16 @@ def bar(run: RunAnalysis, detail: Detail, label: str = "", length: float = 1.0) 
         if row.share >= least
     ]
     return Shares(parts, label, length)
+
+
+def _at_a_glance(run: RunAnalysis) -> list[Block]:
+    """The first place of the two largest parts."""
+    largest = run.budget_summary.nlargest(2, "share").query(f"share >= {_LARGE_SHARE}")
+    return [
+        Text(f"{category}: {percent(share)} {place}", "note", 1)
+        for category in largest["category"]
+        for place, share in _top_places(run, category)[:1]
+    ]
 
 
 def _is_opened(share: float, detail: Detail) -> bool:

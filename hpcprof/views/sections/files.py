@@ -30,6 +30,7 @@ _BY_RANK = ("files", "file_sizes", "file_regions")
 _LEAST_SHARE = 0.01  # of the run: `watch` has no room for less
 _LEAST_START_SEC = 0.1
 _MOST_ITEMS = 3
+_LEAST_BYTES = 1 << 20  # a rank; settings and the like stay under this
 _LEAST_UNSEEN_BYTES = 1 << 20  # the dynamic linker's reads stay under this
 _BIN_NAMES = {0: "0 B", 1: "under 64 B", 64: "64 B", 512: "512 B", 4096: "4 KiB", 1 << 15: "32 KiB"}
 _BIN_NAMES |= {1 << 18: "256 KiB", 1 << 21: "2 MiB", 1 << 24: "16 MiB"}
@@ -60,9 +61,10 @@ def files(run: RunAnalysis, detail: Detail) -> Section | None:
 
 
 def _items(run: RunAnalysis, own: pd.DataFrame, detail: Detail) -> list[Block]:
-    """A path needs a line to itself. One that was only looked at must have taken long."""
+    """A path needs a line to itself. A small file must have taken long."""
     is_costly = own["max_sec"] >= _LEAST_SHARE * run.ranks["elapsed_sec"].max()
-    has_data = own[["bytes_read", "bytes_written", "mapped_bytes"]].sum(axis=1) > 0
+    moved = own[["bytes_read", "bytes_written", "mapped_bytes"]].sum(axis=1)
+    has_data = moved >= _LEAST_BYTES * own["n_ranks"]
     frame = _for_showing(own[is_costly | (has_data & (detail is BRIEF))])
     items: list[Block] = []
     for file in rows_of(frame, _MOST_ITEMS):

@@ -43,7 +43,7 @@ def findings(run: RunAnalysis, detail: Detail) -> Section | None:
         return Section("Findings", advice or verdict, about) if len(run.ranks) else None
     rest = ", ".join(found.kind for found in run.findings[len(shown) :])
     cut = [note(f"and, less costly: {rest}")] if rest else []
-    about = "the most costly first" if len(shown) > 1 else ""
+    about = "what to change, and the time that could save" if shown else ""
     return Section("Findings", [*advice, *cut, *verdict], about)
 
 

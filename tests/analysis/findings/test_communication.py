@@ -2,6 +2,7 @@ import pytest
 
 from hpcprof.store import schema as s
 from tests.support.full_run import MIB, SEC
+from tests.support.planted import faults
 from tests.support.shaped import working
 
 
@@ -9,7 +10,7 @@ def test_ranks_that_sit_in_one_call_are_not_communicating(simulate):
     def stuck(sheet):
         sheet.put(0, s.MpiStatus(sheet.rank, 2, 0, 0, 10**10, 10**10, 1, quiet_sec=10.0))
 
-    assert not simulate(*working(0, 0), seconds=10, more=stuck).findings
+    assert not faults(simulate(*working(0, 0), seconds=10, more=stuck))
 
 
 def exchanging(counts, size_bytes, wait_sec):
@@ -48,4 +49,4 @@ def test_small_messages_count_at_a_lower_share(simulate):
 )
 def test_other_traffic_is_no_fault(simulate, counts, size_bytes, wait_sec):
     ranks = working(*[1 - wait_sec / 100] * 2)
-    assert not simulate(*ranks, more=exchanging(counts, size_bytes, wait_sec)).findings
+    assert not faults(simulate(*ranks, more=exchanging(counts, size_bytes, wait_sec)))

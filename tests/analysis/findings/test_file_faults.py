@@ -9,7 +9,7 @@ from hpcprof.views import sections
 from hpcprof.views.model import GLANCE
 from hpcprof.views.terminal import comparison
 from tests.support.file_rows import using
-from tests.support.planted import kinds
+from tests.support.planted import faults, kinds
 
 MIB, GIB = 1 << 20, 1 << 30
 WRITING = {"writes": 1000, "bytes_written": GIB, "write_sec": 60}
@@ -45,7 +45,7 @@ def test_one_rank_that_writes_for_all(simulate):
 
 def test_writing_in_the_background_or_only_at_the_start_is_no_fault(simulate):
     busy = {"status": {"system_sec": 60.0}, "cpu": 1.6}
-    assert not simulate(busy, more=using({"/a": WRITING | {"main_sec": 0}})).findings
+    assert not faults(simulate(busy, more=using({"/a": WRITING | {"main_sec": 0}})))
     assert not simulate(
         {}, more=using({"/a": WRITING | {"write_sec": 45}}, steadily=False)
     ).findings
@@ -59,7 +59,7 @@ def test_workers_count_while_the_rank_computes_nothing(simulate):
 
 def test_the_kernels_counts_alone_are_no_evidence_of_files(simulate):
     sockets = {"writes": 100 * MIB, "status": {"system_sec": 80.0, "io_sec": 0.0}}
-    assert not simulate(sockets, sockets, mpi=False).findings
+    assert not faults(simulate(sockets, sockets, mpi=False))
 
 
 def test_small_files_names_the_directory_that_has_them(simulate):
@@ -73,7 +73,7 @@ def test_small_files_names_the_directory_that_has_them(simulate):
 
 @pytest.mark.parametrize("change", [{"meta_sec": 5}, {"files": 900}, {"bytes_read": 100 * GIB}])
 def test_files_that_are_quick_few_or_large_are_no_fault(simulate, change):
-    assert not simulate({}, more=using({"/d/*.jpg": IMAGES | {"meta_sec": 20} | change})).findings
+    assert not faults(simulate({}, more=using({"/d/*.jpg": IMAGES | {"meta_sec": 20} | change})))
 
 
 def test_compare_and_watch_show_the_file(simulate):

@@ -29,10 +29,10 @@ def test_patterns_of_work(simulate, shares, expected):
     assert kinds(simulate(*working(*shares))) == expected
 
 
-def test_the_cost_is_what_the_others_wait(simulate):
+def test_the_cost_is_what_even_work_would_save(simulate):
     run = simulate(*working(0.4, 0.4, 1, 0.4), job={"slurm": SLURM | {"cpus_per_task": 1}})
-    assert run.findings[0].cost_sec == pytest.approx(60)
-    assert run.findings[0].core_hours == pytest.approx(60 * 4 / 3600)
+    assert run.findings[0].cost_sec == pytest.approx(100 - 55)
+    assert run.findings[0].core_hours == pytest.approx(45 * 4 / 3600)
 
 
 def test_a_short_run_is_not_judged(simulate):
@@ -50,17 +50,15 @@ def test_a_job_that_died_is_not_called_healthy(simulate):
 def test_what_other_jobs_cause_is_not_the_jobs_fault(simulate):
     crowded = {"cpu": 0.4, "queued": 0.6}
     run = simulate(crowded, {"work": 0.4})
-    assert (
-        run.verdict == "nothing stands out, but ranks were kept from a core up to 60% of the time"
-    )
-    assert not simulate(crowded, crowded | {"work": 0.4}).findings  # it yields as it waits
-    assert not simulate(crowded | {"work": 0.3}, crowded | {"work": 0.3}).findings
+    assert [(found.kind, found.ranks) for found in run.findings] == [("contended", (0,))]
+    assert not kinds(simulate(crowded, crowded | {"work": 0.4}))  # it yields as it waits
+    assert not kinds(simulate(crowded | {"work": 0.3}, crowded | {"work": 0.3}))
 
 
 def test_stored_thresholds_apply_and_can_be_overridden(simulate):
     job = {"config": {"thresholds": {"uneven_share": 0.9}}}
-    assert not simulate(*working(0.3, 1), job=job).findings
-    assert simulate(*working(0.3, 1), job=job, thresholds={"uneven_share": 0.1}).findings
+    assert not kinds(simulate(*working(0.3, 1), job=job))
+    assert kinds(simulate(*working(0.3, 1), job=job, thresholds={"uneven_share": 0.1}))
 
 
 def test_the_report_shows_the_five_most_costly(simulate):

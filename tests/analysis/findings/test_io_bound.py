@@ -2,7 +2,7 @@ import pytest
 
 from hpcprof.store import schema as s
 from tests.support.full_run import MIB, SEC
-from tests.support.planted import kinds
+from tests.support.planted import faults, kinds
 
 
 def writing(io_sec, writes=MIB):
@@ -16,8 +16,8 @@ def test_a_rank_that_mostly_writes(simulate):
 
 
 def test_less_writing_or_one_final_write_is_no_fault(simulate):
-    assert not simulate(writing(35)).findings
-    assert not simulate(writing(45, lambda t: MIB * (t > 0.55))).findings
+    assert not faults(simulate(writing(35)))
+    assert not faults(simulate(writing(45, lambda t: MIB * (t > 0.55))))
 
 
 def test_mpi_io_is_not_communication(simulate):

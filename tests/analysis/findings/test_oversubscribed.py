@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.planted import faults
+
 HALF_A_CORE = {"cpu": 0.5, "queued": 0.5}
 
 
@@ -28,5 +30,5 @@ def test_more_threads_than_cores(simulate):
 
 
 def test_queueing_behind_other_jobs_or_sharing_a_core_lightly_is_no_fault(simulate):
-    assert not simulate(HALF_A_CORE, HALF_A_CORE, facts=on("0-1")).findings
-    assert not simulate(*[{"cpu": 0.4, "queued": 0.1}] * 2, facts=on("0")).findings
+    assert not faults(simulate(HALF_A_CORE, HALF_A_CORE, facts=on("0-1")))
+    assert not faults(simulate(*[{"cpu": 0.4, "queued": 0.1}] * 2, facts=on("0")))

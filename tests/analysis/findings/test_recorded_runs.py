@@ -8,7 +8,7 @@ import pytest
 
 import hpcprof
 from hpcprof.commands import main
-from tests.support.planted import kinds
+from tests.support.planted import faults, kinds
 
 RECORDED = Path(__file__).with_name("recorded")
 HEALTHY = ["lammps", "training", "serial", "balanced", "slow_start", "final_write", "farm", "churn"]
@@ -37,22 +37,23 @@ def load(name):
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_nothing_stands_out_in_a_healthy_job(name):
+def test_a_healthy_job_on_a_busy_machine_is_only_told_of_that(name):
     run = load(name)
-    assert (run.state, run.findings) == ("complete", [])
-    assert run.verdict.startswith("nothing stands out")
+    assert (run.state, faults(run)) == ("complete", [])
+    assert "contended" in [found.kind for found in run.findings]
 
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_fault_gets_its_finding_and_no_other(name):
     run, (kind, ranks, words) = load(name), PLANTED[name]
     assert kinds(run) == {kind: ranks}
-    assert words in f"{run.findings[0].message} {run.findings[0].advice}"
+    assert words in f"{faults(run)[0].message} {faults(run)[0].advice}"
 
 
-@pytest.mark.parametrize(("name", "planted_sec"), [("straggler", 2.0), ("slowdown", 2.4)])
+@pytest.mark.parametrize(("name", "planted_sec"), [("straggler", 2.0 * 3 / 4), ("slowdown", 2.4)])
 def test_the_cost_is_the_time_that_was_planted(name, planted_sec):
-    assert load(name).findings[0].cost_sec == pytest.approx(planted_sec, rel=0.1)
+    """Extra work does not go away: the four ranks would share it."""
+    assert faults(load(name))[0].cost_sec == pytest.approx(planted_sec, rel=0.1)
 
 
 def test_the_report_opens_with_it_and_yaml_can_raise_the_bar(tmp_path, capsys):
@@ -61,10 +62,10 @@ def test_the_report_opens_with_it_and_yaml_can_raise_the_bar(tmp_path, capsys):
         return capsys.readouterr().out
 
     def found(*options):
-        return [(r["kind"], r["ranks"]) for r in json.loads(report("--json", *options))["findings"]]
+        return {r["kind"]: r["ranks"] for r in json.loads(report("--json", *options))["findings"]}
 
     text = report()
     assert text.index("Findings") < text.index("straggler: ") < text.index("Efficiency")
     (tmp_path / "lax.yaml").write_text("thresholds:\n  uneven_share: 0.95\n")
-    assert found() == [("straggler", [2])]
-    assert found("-c", str(tmp_path / "lax.yaml")) == []
+    assert found()["straggler"] == [2]
+    assert set(found("-c", str(tmp_path / "lax.yaml"))) == {"contended", "unexplained"}

@@ -1,7 +1,7 @@
 import pytest
 
 from hpcprof.store import schema as s
-from tests.support.planted import finding
+from tests.support.planted import faults, finding
 
 
 def test_a_rate_that_falls_for_want_of_a_core_is_no_slowdown(simulate):
@@ -13,7 +13,7 @@ def test_a_rate_that_falls_for_want_of_a_core_is_no_slowdown(simulate):
 
     assert "from 40 to 13.3 samples/s" in finding(simulate({}, more=epochs), "slowdown").message
     crowded = {"cpu": lambda t: 1 if t < 0.25 else 1 / 3, "queued": lambda t: (t >= 0.25) * 2 / 3}
-    assert not simulate(crowded, more=epochs).findings
+    assert not faults(simulate(crowded, more=epochs))
 
 
 def lasting(*times_sec):
@@ -33,4 +33,4 @@ def test_the_cost_is_the_time_beyond_the_early_pace(simulate):
 
 
 def test_one_slow_epoch_is_no_trend(simulate):
-    assert not simulate({}, more=lasting(*[4.0] * 19, 24.0)).findings
+    assert not faults(simulate({}, more=lasting(*[4.0] * 19, 24.0)))

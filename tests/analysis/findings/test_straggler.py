@@ -8,7 +8,7 @@ from tests.support.shaped import working
 
 def test_start_up_is_no_fault_until_it_is_long(simulate):
     ranks = {}, {"work": lambda t: t > 0.6}
-    assert simulate(*ranks).verdict == "nothing stands out"
+    assert not kinds(simulate(*ranks))
     assert kinds(simulate(*ranks, seconds=3600)) == {"straggler": (0,)}
 
 

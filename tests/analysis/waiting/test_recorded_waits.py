@@ -11,6 +11,7 @@ import hpcprof
 from hpcprof.commands import main
 from tests.analysis.waiting.record import RUNS
 from tests.stored.expected import STORED
+from tests.support.planted import faults
 
 RECORDED = Path(__file__).with_name("recorded")
 
@@ -29,10 +30,10 @@ def waiting_share(run):
 )
 def test_a_moving_straggler_is_named_with_its_extra_work(name, place):
     run = load(name)
-    first = run.findings[0]
+    first = faults(run)[0]
     assert (first.kind, first.ranks) == ("moving-straggler", (0, 1))
     assert f"mostly in {place}" in first.message
-    assert not {"communication-bound", "small-messages"} & {found.kind for found in run.findings}
+    assert not {"communication-bound", "small-messages"} & {found.kind for found in faults(run)}
     assert first.cost_sec == pytest.approx(1.0 if "python" in name else 1.5, rel=0.25)
     assert run.efficiency.serialisation < 0.8 < run.efficiency.transfer
 
@@ -51,7 +52,7 @@ def test_a_python_place_has_its_line_and_its_region():
 def test_large_messages_are_transfer():
     run = load("large")
     assert waiting_share(run) < 0.15
-    assert run.findings[0].kind == "communication-bound"
+    assert faults(run)[0].kind == "communication-bound"
     assert run.efficiency.transfer < 0.2
 
 
@@ -78,7 +79,7 @@ def test_waiting_is_charged_to_the_end_of_the_chain(name, late, place, waiters):
 
 
 def test_the_time_at_stake_is_what_even_work_would_save():
-    (found,) = load("halo").findings
+    (found,) = faults(load("halo"))
     assert (found.kind, found.ranks) == ("straggler", (1,))
     assert "in stage" in found.message
     assert found.cost_sec == pytest.approx(80 * (0.030 - 0.039 / 4), rel=0.15)
@@ -109,7 +110,7 @@ def test_skew_and_drift_are_found():
 def test_clocks_that_are_far_apart_give_no_split_and_no_advice(capsys):
     run = load("far-apart")
     assert run.clocks["offset_sec"][1] == pytest.approx(-5, abs=0.005)
-    assert (run.findings, run.efficiency.transfer) == ([], None)
+    assert (faults(run), run.efficiency.transfer) == ([], None)
     assert set(run.timeline["state"]) & {"wait", "transfer", "communication"} == {"communication"}
     assert main(["report", str(RECORDED / "far-apart.h5")]) == 0
     assert "not observed: the nodes' clocks differ by up to 5.0" in " ".join(
