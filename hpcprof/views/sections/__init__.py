@@ -29,6 +29,7 @@ class section:
     csv_only: tuple[str, ...] = ()
     shown: Collection[Detail] = (BRIEF, FULL, PAGE)
     sources: tuple[type[Source], ...] = (RunAnalysis,)
+    is_slow: bool = False  # on a large run, `watch` makes it anew only now and then
 
     def __call__(self, make: Make) -> Make:
         _DECLARED.append((self, make))
@@ -42,6 +43,14 @@ def declared(source: Source) -> list[tuple[section, Make]]:
     return sorted(found, key=lambda pair: (pair[0].order, pair[1].__module__))
 
 
-def build(source: Source, detail: Detail = BRIEF) -> list[Section]:
-    made = (make(source, detail) for about, make in declared(source) if detail in about.shown)
+def build(
+    source: Source, detail: Detail = BRIEF, kept: dict[Make, Section | None] | None = None
+) -> list[Section]:
+    """Slow sections are taken from `kept`, or added to it."""
+    made, kept = [], {} if kept is None else kept
+    for about, make in declared(source):
+        if detail in about.shown:
+            made.append(kept[make] if make in kept else make(source, detail))
+            if about.is_slow:
+                kept[make] = made[-1]
     return [found for found in made if found and found.blocks]

@@ -50,6 +50,7 @@ _MOST_PLACES = 3
     by_rank=("time_budget",),
     csv_only=("budget_over_time",),
     shown=EVERYWHERE,
+    is_slow=True,
 )
 def budget(run: RunAnalysis, detail: Detail) -> Section | None:
     if run.budget_summary.empty:

@@ -33,7 +33,7 @@ EVIDENCE = {
 }
 
 
-@section(37, ("findings", "verdict"), shown=EVERYWHERE)
+@section(37, ("findings", "verdict"), shown=EVERYWHERE, is_slow=True)
 def findings(run: RunAnalysis, detail: Detail) -> Section | None:
     shown = run.findings[: MOST_FINDINGS.get(detail)]
     advice = [_advice(run, i, finding) for i, finding in enumerate(shown, 1)]

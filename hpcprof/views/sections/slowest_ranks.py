@@ -6,7 +6,7 @@ from hpcprof.views.model import GLANCE, Column, Detail, Section, Table, note
 from hpcprof.views.sections import section
 
 
-@section(180, shown=[GLANCE])
+@section(180, shown=[GLANCE], is_slow=True)
 def slowest_ranks(run: RunAnalysis, detail: Detail) -> Section | None:
     if len(run.ranks) < 2:
         return None

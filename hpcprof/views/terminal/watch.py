@@ -1,19 +1,36 @@
 """A running job at a glance: as one screen, or as one line."""
 
 import time
+from weakref import WeakKeyDictionary
 
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.symbols import short_name
 from hpcprof.text import printable
 from hpcprof.views.figures import number, percent, rows_of, size
-from hpcprof.views.model import GLANCE
-from hpcprof.views.sections import build, job, native_code, places, status
+from hpcprof.views.model import GLANCE, Section
+from hpcprof.views.sections import Make, build, job, native_code, places, status
 from hpcprof.views.terminal import Line, lay_out
+
+_MANY_RANKS = 512  # from here on, telling waiting from transfer would take most of an update
+_KEPT_SHARE, _KEPT_SEC = 0.05, 300.0  # slow sections are at most so much older than the run
+Kept = dict[Make, Section | None]
+_kept: WeakKeyDictionary[RunAnalysis, tuple[object, float, Kept]] = WeakKeyDictionary()
+
+
+def _slow_sections(run: RunAnalysis) -> Kept:
+    """Those of an earlier update, if the run is large and has not changed much since."""
+    if run.n_ranks < _MANY_RANKS or run.state != "running":
+        return {}
+    health, now_sec = (len(run.ranks), run.hang is None), run.elapsed_sec or 0.0
+    if run not in _kept or _kept[run][0] != health or now_sec > _kept[run][1]:
+        _kept[run] = health, now_sec + min(_KEPT_SHARE * now_sec, _KEPT_SEC), {}
+    return _kept[run][2]
 
 
 def screen(run: RunAnalysis, width: int, height: int | None = None) -> list[Line]:
     """At most `height` lines: the gaps go first, and then the ends of the longest sections."""
-    parts = [lay_out([section], width, GLANCE) for section in build(run, GLANCE)]
+    sections = build(run, GLANCE, _slow_sections(run))
+    parts = [lay_out([section], width, GLANCE) for section in sections]
     if height is None or sum(len(part) + 1 for part in parts) - 1 <= height:
         return [line for part in parts for line in ([], *part)][1:]
     while sum(map(len, parts)) > height and len(parts) > 1:

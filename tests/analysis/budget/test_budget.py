@@ -1,6 +1,7 @@
 """The time budget of built runs, whose figures are exact, and of stored and real ones."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,10 +11,11 @@ from hpcprof.analysis.budget.categories import CATEGORIES
 from hpcprof.store import schema as s
 from hpcprof.views.model import GLANCE
 from hpcprof.views.sections import build
-from hpcprof.views.terminal import lay_out, plain
+from hpcprof.views.terminal import lay_out, plain, watch
 from tests.support.jobs import ROOT, program
 from tests.support.planted import profile
 from tests.support.shaped import shaped_run
+from tests.support.simulated import SimulatedRun
 
 RECORDED = Path(__file__).with_name("recorded")
 STORED = [
@@ -125,3 +127,17 @@ def test_a_real_job_is_seen_to_sleep_and_to_collect_at_its_lines(tmp_path):
     activity = run.records.frame("activity")
     assert (activity["collections"] >= 12).all() and (activity["gc_sec"] > 0).all()
     assert (activity["seen_sec"] > 0).all()
+
+
+def test_watch_keeps_a_large_runs_budget_until_the_run_has_grown(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_MANY_RANKS", 2)
+    job, shown = SimulatedRun(tmp_path / "run", 2), []
+    for elapsed_sec, cpu_sec in ((100.0, 50.0), (104.0, 54.0), (110.0, 60.0)):
+        for rank in range(2):
+            job.status(rank, elapsed_sec, cpu_sec=cpu_sec, interval_sec=600.0)
+        job.cut()
+        if not shown:
+            run = hpcprof.load(job.directory)
+        run.refresh()
+        shown.append(re.search(r"compute (\d+)%", plain(watch.screen(run, 80)))[1])
+    assert shown == ["50", "50", "55"]

@@ -12,7 +12,7 @@ def test_a_master_is_left_out_and_workers_lag_only_in_lockstep(simulate, answers
             sheet.put(peer, s.MpiPeer(peer, answers or 10 * max(peer, sheet.rank), 800))
 
     assert kinds(simulate(*working(1, 0.3, 0.3, 0.9), more=star)) == {expected: (3,)}
-    assert not simulate(*working(1, 0.3, 0.3, 0.3), more=star).findings
+    assert not kinds(simulate(*working(1, 0.3, 0.3, 0.3), more=star))
 
 
 def test_ranks_that_all_talk_to_one_another_are_no_farm(simulate):

@@ -46,9 +46,7 @@ def test_one_rank_that_writes_for_all(simulate):
 def test_writing_in_the_background_or_only_at_the_start_is_no_fault(simulate):
     busy = {"status": {"system_sec": 60.0}, "cpu": 1.6}
     assert not faults(simulate(busy, more=using({"/a": WRITING | {"main_sec": 0}})))
-    assert not simulate(
-        {}, more=using({"/a": WRITING | {"write_sec": 45}}, steadily=False)
-    ).findings
+    assert not faults(simulate({}, more=using({"/a": WRITING | {"write_sec": 45}}, steadily=False)))
 
 
 def test_workers_count_while_the_rank_computes_nothing(simulate):

@@ -343,6 +343,9 @@ def test_compare_draws_what_grew_what_came_and_what_went(browser, tmp_path):
     widths = page.js("return [...document.querySelectorAll('.stack')].map(it => it.offsetWidth)")
     assert widths[0] / widths[1] == pytest.approx(0.5, abs=0.005)
     assert "FAILED" in page.texts("#check")[0]
+    assert page.texts("#time-budgets h3") == ["A: 50.0 s", "B: 1m40s"]
+    widths = "return [...document.querySelectorAll('#time-budgets .stack')].map(e => e.style.width)"
+    assert page.js(widths) == ["50%", "100%"]
     for flame, root in (("flame-regions", "all regions"), ("flame-stacks", "all samples")):
         before, after = ({k: v[0] for k, v in page.boxes(flame, side).items()} for side in (0, 1))
         expected = {f"{root} +50.0 s": 0.5, "solve +45.0 s": 0.3, "read -20.0 s": 0.2}

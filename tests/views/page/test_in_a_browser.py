@@ -1,6 +1,7 @@
 """The page in a real, offline Chromium: what it shows, and what a reader can do with it."""
 
 import re
+import shutil
 
 import pytest
 
@@ -9,7 +10,7 @@ from hpcprof.store import schema as s
 from hpcprof.text import printable
 from tests.support.browser import console, darkest_ranks, requests, resize
 from tests.support.full_run import JOB, MIB, SEC, region
-from tests.support.jobs import program, run_job
+from tests.support.jobs import ROOT, program, run_job
 from tests.support.requires import requires
 from tests.support.simulated import SimulatedRun
 from tests.support.waiting import wait_until
@@ -232,3 +233,17 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     files = run.files.loc[run.files["kind"] != "group", "path"]
     assert sum(sizes) == run.file_sizes["reads"][run.file_sizes["path"].isin(files)].sum() > 0
     assert any(re.search(r"CommBrick::\w+_comm", site) for site in page.column("mpi-sites", "site"))
+
+
+def test_the_budget_is_drawn_over_time_and_leads_to_its_evidence(browser, tmp_path):
+    path = tmp_path / "budgeted.h5"
+    shutil.copy(ROOT / "tests/analysis/budget/recorded/budgeted.h5", path)
+    page, rows = browser.open(path), hpcprof.load(path).budget_over_time
+    sec = rows.pivot_table("time_sec", "start_sec", "category", "sum", fill_value=0)
+    for category in ("compute", "gc", "idle"):
+        shares = list(100 * sec[category] / sec.sum(axis=1))
+        assert page.traces("budget-over-time")[category]["y"] == pytest.approx(shares, abs=0.1)
+    assert any("nap (budgeted.py:" in text for text in page.texts("#time-budget .place"))
+    for category, target in (("io", "files"), ("wait", "waiting"), ("gc", "table-budget-places")):
+        page.click("#time-budget li a", category)
+        assert page.js("return document.querySelector(':target').id") == target
