@@ -32,6 +32,8 @@ def outputs(name):
     full, brief = map(json.loads, printed.getvalue().splitlines()[:2])
     found = {"json": full, "brief": {key: value == full[key] for key, value in brief.items()}}
     for path in Path(f"{name}-out").iterdir():
+        if path.suffix not in (".csv", ".json"):
+            continue
         lines = path.read_text().splitlines()
         if path.suffix == ".csv":
             header, *rows = csv.reader(lines)

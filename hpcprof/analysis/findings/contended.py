@@ -14,8 +14,10 @@ def contended(run: RunState, steady: Steady) -> Finding | None:
     ranks = ranks.assign(queued_sec=budget(run.records).sec[ranks["rank"], QUEUED])
     share = ranks["queued_sec"] / ranks["elapsed_sec"]
     # Where the job fills its cores itself, it is its own threads that queue behind one another.
-    held = ranks[(share >= limits["contended_share"]) & ~fills_cores(run, steady)]
-    if held.empty or (cost_sec := float(held["queued_sec"].mean())) < limits["min_cost_sec"]:
+    share = share.where(~fills_cores(run, steady), 0.0)
+    held = ranks[share >= limits["contended_share"] / 2]
+    cost_sec = float(held["queued_sec"].mean())
+    if not (share.max() >= limits["contended_share"] and cost_sec >= limits["min_cost_sec"]):
         return None
     who, hosts = numbers(held), held["host"].unique()
     host = str(hosts[0]) if len(hosts) == 1 else None

@@ -44,7 +44,7 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
         return None
     order = np.argsort(-lost, kind="stable")
     large = [int(i) for i in order[:3] if lost[i] >= lost[order[0]] / 4]
-    parts = "; ".join(_part(run, i, lost[i] / all_sec) for i in large)
+    parts = "; ".join(_part(run, unclaimed, i, lost[i] / all_sec) for i in large)
     message = (
         f"{lost.sum() / all_sec:.0%} of the ranks' time ({format_seconds(cost_sec)} each) was "
         f"lost, and no known cause explains it: {parts}"
@@ -61,9 +61,14 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
     )
 
 
-def _part(run: RunState, category: int, share: float) -> str:
+def _part(run: RunState, unclaimed: Unclaimed, category: int, share: float) -> str:
     places = places_of(run.records, category)
     words = f"{share:.0%} {CATEGORIES[category]}"
+    caused = unclaimed.left[1]
+    if category == c.WAIT and caused.sum() < 0.8 * losses(run.records).caused_sec.sum():
+        # The places of waiting would be those that another finding has explained.
+        rank, doing = np.unravel_index(caused.argmax(), caused.shape)
+        return f"{words}, most of all for rank {rank}'s {CATEGORIES[doing]} time"
     place = next(iter(places), ELSEWHERE)
     if place == ELSEWHERE:
         return words
