@@ -7,6 +7,7 @@ import pandas as pd
 from hpcprof.analysis.budget import categories, over_time, places
 from hpcprof.analysis.findings import Finding, find, verdict
 from hpcprof.analysis.findings.cores import reserved_cores
+from hpcprof.analysis.job_size import JobSize, job_size
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.submission import Submission, submission
 
@@ -57,3 +58,9 @@ class RunAnalysis(RunState):
     def submission(self) -> Submission | None:
         """After a run under Slurm, what to ask for next: lines, requests, is_lower_bound."""
         return submission(self)
+
+    @cached_property
+    def job_size(self) -> JobSize | None:
+        """Whether fewer ranks would cost less: is_advised, n_ranks, n_nodes, elapsed_sec,
+        core_hours, saved_share, lines, assumption. None where the run cannot tell."""
+        return job_size(self)

@@ -19,6 +19,9 @@ DEFAULTS: dict[str, float] = {
     "small_file_bytes": 256 << 10,
     "small_files_count": 1000,
     "small_files_share": 0.1,
+    "text_share": 0.2,
+    "pickling_share": 0.15,
+    "blas_share": 0.15,
     "loading_share": 0.2,
     "oversubscribed_share": 0.2,
     "contended_share": 0.2,
@@ -35,6 +38,7 @@ DEFAULTS: dict[str, float] = {
     "slowdown_ratio": 1.5,
     "slowdown_share": 0.1,
     "hang_sec": 10.0,
+    "size_saving": 0.2,
     "memory_margin": 0.25,
     "time_margin": 0.5,
 }

@@ -346,6 +346,32 @@ class NodeMemory(NamedTuple):
     ceiling_bytes: int = -1  # the kernel's own peak, with cached files
 
 
+@table("growing_processes", 77)
+class GrowingProcess(NamedTuple):
+    """A process whose private memory grew late in the run. With pid 0, the row is withdrawn."""
+
+    pid: int
+    name: str
+    is_first: int  # the one that was launched
+    n_processes: int  # of the rank
+    high_bytes: int
+    gained_bytes: int
+    since_elapsed_sec: float
+    rose_elapsed_sec: float  # when it last set a new high
+
+
+@table("growth_places", 78)
+class GrowthPlace(NamedTuple):
+    """Where such a process first touched pages that it kept. With pid 0, the row is withdrawn."""
+
+    pid: int
+    memory: str  # "python", "native" or "mpi"
+    owner: str  # the library, or the MPI call
+    code: str  # a line of Python, or a native function "from" its callers
+    region: str
+    sampled_bytes: int  # a huge page counts as a small one
+
+
 @table("threads", 25)
 class Thread(NamedTuple):
     """A thread of any process of the rank, as of the last look at it. Pid 0: all past the limit."""

@@ -51,6 +51,21 @@ class Sightings(NamedTuple):
     samples: list[tuple[int, int]]  # when, and which of this answer's stacks that have samples
 
 
+class NewHigh(NamedTuple):
+    """A process's private memory, the first time and then whenever it is higher than ever."""
+
+    pid: int
+    private_bytes: int
+
+
+class KeptPages(NamedTuple):
+    """A sampled page fault whose page has stayed in memory."""
+
+    pid: int
+    size_bytes: int  # that it stands for
+    frames: bytes  # as in Stack
+
+
 class Status(NamedTuple):
     """Totals, which end each answer."""
 
@@ -62,7 +77,8 @@ class Status(NamedTuple):
     ring_error: int = 0  # and of mapping a ring
 
 
-Record = LibrarySeen | LibraryOpened | Function | PythonLine | Stack | Sightings | Status
+Growth = NewHigh | KeptPages
+Record = LibrarySeen | LibraryOpened | Function | PythonLine | Stack | Sightings | Status | Growth
 
 
 def request(pids: list[int], pid: int, tid: int) -> bytes:
@@ -96,4 +112,8 @@ def _parse(kind: int, body: bytes) -> Record:
         return Stack._make((*_STACK.unpack_from(body), body[_STACK.size :]))
     if kind == 6:
         return Sightings(list(struct.iter_unpack("=2Q", body)))
+    if kind == 7:
+        return NewHigh(*struct.unpack("=2q", body))
+    if kind == 8:
+        return KeptPages._make((*struct.unpack_from("=2q", body), body[16:]))
     return Status(*struct.unpack("=2Q4i", body))

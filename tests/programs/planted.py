@@ -125,6 +125,13 @@ def communication_bound():
             comm.Sendrecv(field, other, recvbuf=halo, source=other)
 
 
+def pickling():
+    comm, table = world(), {f"key-{number}": number / 3 for number in range(40_000)}
+    end = time.monotonic() + SECONDS
+    while comm.bcast(time.monotonic() < end):
+        comm.bcast(table)
+
+
 def io_bound():
     with open("checkpoint", "wb", buffering=0) as file:
         block = bytes(4 * MIB)

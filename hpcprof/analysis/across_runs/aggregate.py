@@ -12,7 +12,8 @@ from hpcprof.analysis.across_runs.job_ids import with_jobs_found
 from hpcprof.analysis.across_runs.rank_summaries import RankSummary, read_summaries
 from hpcprof.analysis.across_runs.result_tree import RunFiles, find_runs, name_run
 from hpcprof.analysis.across_runs.run_identity import Identity, identify
-from hpcprof.analysis.across_runs.scaling import RunRates, with_scaling
+from hpcprof.analysis.across_runs.scaling import RunRates, by_kind, with_scaling
+from hpcprof.analysis.across_runs.scaling_limit import scaling_limit
 from hpcprof.errors import HpcprofError
 from hpcprof.store.npz_reader import NpzError
 from hpcprof.text import format_ranges
@@ -59,6 +60,8 @@ def aggregate(
     figures = [column.name for column in fields(RunRates) if column.type == float | None]
     frame = frame.astype(dict.fromkeys(figures, "float64") | {"base_ranks": "Int64"})
     frame.attrs["problems"] = result.problems
+    limits = {group[0].kind: scaling_limit(group) for group in by_kind(result.rows)}
+    frame.attrs["scaling_limits"] = {kind: words for kind, words in limits.items() if words}
     return frame
 
 

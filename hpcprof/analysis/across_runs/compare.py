@@ -22,7 +22,7 @@ QUEUED_SHARE = 0.05  # of a rank's time; a smaller difference in time without a 
 class Change:
     """One figure in both runs. None: the run has no such thing, or it was not observed."""
 
-    kind: str  # of the job: time, rate, memory, efficiency; of its parts: region, other, wait, mpi
+    kind: str  # of the job: time, rate, memory, io, efficiency; parts: region, other, wait, mpi
     name: str
     unit: str  # "s", "samples/s", "bytes" or "share"
     a: float | None
@@ -171,6 +171,12 @@ def _overall(a: RunAnalysis, b: RunAnalysis) -> list[Change]:
     for column, name in (("peak_bytes", "peak"), ("shared_bytes", "shared")):
         was, now = (_figure(run.node_memory[column].max()) for run in (a, b))
         changes.append(Change("memory", f"{name} memory, fullest node", "bytes", was, now))
+    for kind, name, unit, column in (
+        ("time", "CPU time, all ranks", "s", "cpu_sec"),
+        ("io", "bytes written, all ranks", "bytes", "write_bytes"),
+    ):
+        was, now = (_figure(run.ranks[column].sum(min_count=1)) for run in (a, b))
+        changes += [Change(kind, name, unit, was, now)] * (was != now)
     if a.n_ranks != b.n_ranks:
         # The sum over nodes has each page once. It is compared only with its like.
         table = "node_memory" if len(a.node_memory) and len(b.node_memory) else "memory"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from hpcprof.analysis.budget.categories import COMPUTE, STARTUP, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.budget.places import ELSEWHERE, places_of
+from hpcprof.analysis.findings.binding import binding
 from hpcprof.analysis.findings.claims import Unclaimed
 from hpcprof.analysis.findings.communication import communication
 from hpcprof.analysis.findings.contended import contended
@@ -24,11 +25,15 @@ from hpcprof.analysis.findings.memory_growth import memory_growth
 from hpcprof.analysis.findings.memory_limit import memory_limit
 from hpcprof.analysis.findings.moving_straggler import moving_straggler
 from hpcprof.analysis.findings.oversubscribed import oversubscribed
+from hpcprof.analysis.findings.pickling import pickling
 from hpcprof.analysis.findings.reductions import reductions
+from hpcprof.analysis.findings.reference_blas import reference_blas
+from hpcprof.analysis.findings.role_imbalance import role_imbalance
 from hpcprof.analysis.findings.slow_loading import slow_loading
 from hpcprof.analysis.findings.slowdown import slowdown
 from hpcprof.analysis.findings.small_files import small_files
 from hpcprof.analysis.findings.straggler import straggler
+from hpcprof.analysis.findings.text_io import text_io
 from hpcprof.analysis.findings.unexplained import unexplained
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import format_seconds
@@ -41,6 +46,7 @@ _OF_STEADY_PART = (
     *(straggler, moving_straggler, slow_loading, imbalance, communication, io_bound, slowdown),
     *(oversubscribed, idle_cpus, idle_gpu, memory_growth, data_loading, reductions),
     *(gc_pauses, idle_ranks, contended),
+    *(text_io, pickling, binding, reference_blas, role_imbalance),
 )
 _MOSTLY = 2 / 3  # of the time past start-up: a job that computes for less is not called healthy
 

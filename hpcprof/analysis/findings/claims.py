@@ -39,6 +39,7 @@ ORDER: dict[str, tuple[Claim, ...]] = {
     "straggler": _WAITED_FOR,
     "moving-straggler": _WAITED_FOR,
     "imbalance": _WAITED_FOR,
+    "reference-blas": (),
     "idle-cpus": _STANDING,
     "contended": _of("queued"),
     "small-messages": _of("transfer"),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
+from hpcprof.analysis.findings.growth_source import growth_source
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import N_PARTS, Steady, Totals
@@ -56,16 +57,14 @@ def _growth(run: RunState, steady: Steady) -> Finding | None:
         f"{subject(ranks, run.n_ranks)} kept growing, by {'up to ' if ranks[1:] else ''}"
         f"{format_bytes(60 * rate[fastest])} a minute, to {format_bytes(held[fastest, -1])}"
     )
+    source, advice = growth_source(run, int(memory["rank"].iloc[fastest]), float(rate[fastest]))
+    message += source
     if left_sec.notna().any():
         first = memory.loc[[left_sec.idxmin()]].iloc[0]
         message += (
             f"; at that rate {first['host']} reaches its limit of "
             f"{format_bytes(first['limit_bytes'])} in another {format_seconds(left_sec.min())}"
         )
-    advice = (
-        "Look for what is kept from each step, such as a list of results or of losses with their "
-        "graphs. hpcprof.monitor_alloc() names the lines."
-    )
     if points["private_bytes"].isna().all():
         advice += " This run has only the RSS, which also grows as a mapped file is read."
     cost_sec = (run.elapsed_sec or 0.0) if _will_not_last(run, left_sec) else 0.0

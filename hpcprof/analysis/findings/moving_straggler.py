@@ -6,6 +6,7 @@ from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.farm import find_farm
 from hpcprof.analysis.findings.finding import Finding
 from hpcprof.analysis.findings.lateness import LateGaps
+from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import N_PARTS, Steady
@@ -59,4 +60,20 @@ def moving_straggler(run: RunState, steady: Steady) -> Finding | None:
         "Share that work among the ranks at each step, do it on all of them at the same step, or "
         "let the ranks meet less often. A faster network would not help."
     )
+    if turns := _roles_in_turn(run, s.rank[for_work], s.rank[found.root[for_work]]):
+        message = message.replace(name_ranks(ranks), f"the ranks that run {turns}", 1)
+        advice = (
+            "These groups work one after the other. Let each go on with its next step while the "
+            "other works, or run both parts on all ranks."
+        )
     return Finding("moving-straggler", ranks, message, advice, share * steady.span_sec)
+
+
+def _roles_in_turn(run: RunState, waiting: Array, late: Array) -> str:
+    """As in "ocean and atmosphere", if most of the waiting is for a rank of another role."""
+    if run.roles.empty:
+        return ""
+    role = run.roles.set_index("rank")["role"]
+    across = role.reindex(waiting).to_numpy() != role.reindex(late).to_numpy()
+    names = role.reindex(late[across]).value_counts().index[:2]
+    return " and ".join(names) if across.mean() > 0.5 and len(names) > 1 else ""

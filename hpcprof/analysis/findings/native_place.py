@@ -35,6 +35,8 @@ def native_place(records: Records, weights: Mapping[int, float], extra_cpu_sec: 
         return _words(max((path for path in own if path[-1:] == hottest), key=own.__getitem__))
     large = [path for path, sec in with_callees.items() if sec > total_sec / 2]
     path = max(large, key=lambda path: (len(path), with_callees[path]), default=())
+    while path and is_unnamed(path[-1][0]):  # the address of a mere caller tells nothing
+        path = path[:-1]
     return _words(path) if len(path) > 1 else ""  # `main` holds everything
 
 

@@ -12,6 +12,8 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 
+_NEARLY_BUSIEST = 0.9
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -55,6 +57,18 @@ def workloads(run: RunState, steady: Steady, farm: Farm | None) -> Iterator[Work
     chosen = run.ranks["mpi_span_sec" if is_mpi else "work_sec"].notna().to_numpy()
     if farm:
         chosen = chosen & (run.ranks["rank"].to_numpy() != farm.master)
+    if run.roles.empty:
+        yield from _of_group(run, steady, chosen, run.efficiency.span_sec)
+        return
+    # Ranks are held only against those of their role. A role with time to spare holds nobody up.
+    shares = steady.working.mean(axis=1)
+    for role in run.role_summary["role"]:
+        members = chosen & (run.roles["role"] == role).to_numpy()
+        if shares[members].max(initial=0) >= _NEARLY_BUSIEST * shares[chosen].max(initial=0):
+            yield from _of_group(run, steady, members, run.efficiency.span_sec)
+
+
+def _of_group(run: RunState, steady: Steady, chosen: Array, span_sec: float) -> Iterator[Workload]:
     if chosen.sum() < 2:
         return
     ranks, delay, limits = run.ranks[chosen], steady.delay[chosen], run.thresholds
@@ -62,6 +76,5 @@ def workloads(run: RunState, steady: Steady, farm: Farm | None) -> Iterator[Work
     parts, fills = steady.working[chosen], fills_cores(run, steady)[chosen]
     yield Workload(ranks, steady.span_sec, parts, delay, cpu, fills, limits["min_cost_sec"])
     if run.state in ("running", "complete") or run.end_reason == "time-limit":
-        span_sec = run.efficiency.span_sec
         whole = np.nan_to_num(ranks["work_sec"].to_numpy())[:, None] / span_sec
         yield Workload(ranks, span_sec, whole, delay, cpu, fills, limits["startup_sec"])

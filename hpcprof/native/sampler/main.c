@@ -4,7 +4,7 @@
  * come there from a timer signal and not from the kernel. Standard input is a socket to the
  * recorder, which asks for the totals at each tick. The program ends when that closes.
  */
-#include "sampler.h"
+#include "ring.h"
 
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -56,7 +56,7 @@ static void look_if_blocked(pid_t pid, pid_t tid)
     totals_add(&sample);
 }
 
-static int answer(void)
+static int answer(int epoll)
 {
     struct request request;
     if (recv(RECORDER, &request, sizeof request, MSG_WAITALL) != sizeof request)
@@ -72,6 +72,8 @@ static int answer(void)
         signalled_drain(signals);
     if (request.tid)
         look_if_blocked(request.pid, request.tid);
+    if (signals < 0)
+        growth_tick(epoll);
     processes_drop_ended();
     status.own_cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     return totals_send(RECORDER, request.tid);
@@ -105,13 +107,15 @@ int main(int count, char **words)
         threads_follow(atoi(words[3]));
     for (;;) {
         struct epoll_event event; /* one at a time: serving it may free what another points at */
-        if (epoll_wait(epoll, &event, 1, -1) < 1)
+        if (epoll_wait(epoll, &event, 1, growth_look()) < 1)
             continue;
         if (event.data.u64 == FROM_SIGNALS)
             signalled_drain(signals);
+        else if (event.data.u64 != FROM_RECORDER && !((struct ring *)event.data.ptr)->thread)
+            growth_serve(&event);
         else if (event.data.u64 != FROM_RECORDER)
             threads_serve(&event);
-        else if (!answer())
+        else if (!answer(epoll))
             return 0;
     }
 }

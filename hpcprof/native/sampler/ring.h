@@ -6,8 +6,16 @@
 
 #include "sampler.h"
 
+#if defined(__aarch64__)
+#define SAMPLED_REGISTERS ALL_REGISTERS
+#define DWARF_NUMBER(i) (i)
+#else
+#define SAMPLED_REGISTERS 0xff01ffull
+#define DWARF_NUMBER(i) "\0\3\2\1\4\5\6\7\20\10\11\12\13\14\15\16\17"[i]
+#endif
+
 struct ring {
-    struct thread *thread;
+    struct thread *thread; /* none for the rings of growth.c */
     struct perf_event_mmap_page *control; /* none while it is closed */
     size_t bytes;
     int fd;

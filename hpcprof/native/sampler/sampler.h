@@ -12,6 +12,7 @@
 
 #define MAX_DEPTH 512
 #define MAX_PYTHON_DEPTH 128
+#define MAX_SAMPLE_FRAMES (1 + MAX_DEPTH + MAX_PYTHON_DEPTH)
 #define GENERATED_CODE "[generated]" /* the library of code that is in no file, as from numba */
 
 static inline uint64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
@@ -57,6 +58,7 @@ struct process {
     size_t n_mappings;
     uint64_t maps_read_ns, started_ns;
     struct python *python;
+    uint64_t high_bytes, high_at_ns, watched_until_ns; /* see growth.c */
 };
 
 extern struct process *processes;
@@ -98,7 +100,9 @@ int python_frames(const struct sample *sample, const struct callers *callers, ui
 
 /* totals.c: what the recorder is told. wire/sampler.py is the reading side. */
 
-enum record_kind { LIBRARY_SEEN, LIBRARY_OPENED, FUNCTION, PYTHON_LINE, STACK, END, SIGHTINGS };
+enum record_kind {
+    LIBRARY_SEEN, LIBRARY_OPENED, FUNCTION, PYTHON_LINE, STACK, END, SIGHTINGS, NEW_HIGH, KEPT_PAGES
+};
 enum {
     NO_FRAME,      /* before Python's frames: they may not be the callers of the native ones */
     CUT_FRAME,     /* first in a stack that does not reach its thread's start */
@@ -125,6 +129,7 @@ extern struct status status;
 void tell(enum record_kind kind, const void *head, size_t head_bytes, const void *rest,
           size_t rest_bytes);
 uint16_t python_frame(const char *function, const char *file, uint32_t line);
+uint16_t frames_of(const struct sample *sample, uint16_t *frames, int *outgrew_copy);
 int totals_add(const struct sample *sample);
 int totals_send(int fd, pid_t watched);
 
@@ -136,5 +141,12 @@ void threads_follow(pid_t pid);
 void threads_leave_out(pid_t pid);
 void threads_serve(const struct epoll_event *event);
 void threads_drain(void);
+int threads_at_work(const struct process *process, pid_t *tids, int most);
 int signalled_open(const char *address);
 void signalled_drain(int fd);
+
+/* growth.c */
+
+void growth_serve(const struct epoll_event *event);
+int growth_look(void);
+void growth_tick(int epoll);

@@ -16,14 +16,6 @@
 #define DEEP_STACK_BYTES (60 << 10) /* copied of a deep stack; a record holds under 64 KiB */
 #define FRESH_NS 300000 /* of the thread's CPU time since the sample */
 
-#if defined(__aarch64__)
-#define SAMPLED_REGISTERS ALL_REGISTERS
-#define DWARF_NUMBER(i) (i)
-#else
-#define SAMPLED_REGISTERS 0xff01ffull
-#define DWARF_NUMBER(i) "\0\3\2\1\4\5\6\7\20\10\11\12\13\14\15\16\17"[i]
-#endif
-
 struct thread {
     struct thread *next;
     struct process *process;
@@ -311,6 +303,18 @@ void threads_leave_out(pid_t pid)
         if (thread->process == process)
             forget(thread);
     }
+}
+
+/* The first thread, and others that have had some samples. Gives how many. */
+int threads_at_work(const struct process *process, pid_t *tids, int most)
+{
+    int n = 0;
+    tids[n++] = process->pid;
+    for (struct thread *thread = threads; thread && n < most; thread = thread->next)
+        if (thread->process == process && thread->tid != process->pid &&
+            thread->sampled_ns > 4 * thread->period_ns)
+            tids[n++] = thread->tid;
+    return n;
 }
 
 void threads_serve(const struct epoll_event *event)

@@ -127,12 +127,12 @@ static struct stack *total_of(const struct stack *wanted, const uint16_t *frames
     return stack;
 }
 
-/* Gives whether the stack was deeper than the copy of it. */
-int totals_add(const struct sample *sample)
+/* Gives how many there are: the native ones and then Python's, each from the outermost in. */
+uint16_t frames_of(const struct sample *sample, uint16_t *frames, int *outgrew_copy)
 {
     static struct callers callers;
     struct process *process = sample->process;
-    uint16_t frames[1 + MAX_DEPTH + MAX_PYTHON_DEPTH], lines[MAX_PYTHON_DEPTH];
+    uint16_t depth = 0, lines[MAX_PYTHON_DEPTH];
     unwind(process, &sample->snapshot, &callers);
     /* A thread may have loaded a library before it was followed. */
     uint64_t pause_ns = callers.functions[0].library ? 100ull * MAPS_PAUSE_NS : MAPS_PAUSE_NS;
@@ -142,17 +142,29 @@ int totals_add(const struct sample *sample)
     }
     int is_recent = sample->snapshot.is_fresh || now_ns() - sample->at_ns < RECENT_NS;
     int n_lines = is_recent ? python_frames(sample, &callers, lines) : 0;
-    struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0, 0}, *total;
     if (!callers.is_whole)
-        frames[wanted.depth++] = CUT_FRAME;
+        frames[depth++] = CUT_FRAME;
     while (callers.depth--) {
         struct function function = callers.functions[callers.depth];
-        frames[wanted.depth++] = native_frame(function);
+        frames[depth++] = native_frame(function);
         /* Many programs are linked with Python, as LAMMPS is, and never start it. */
         process->is_python |= function.library && function.library->is_python;
     }
     for (int i = 0; i < n_lines; i++)
-        frames[wanted.depth++] = lines[i];
+        frames[depth++] = lines[i];
+    if (outgrew_copy)
+        *outgrew_copy = callers.outgrew_copy;
+    return depth;
+}
+
+/* Gives whether the stack was deeper than the copy of it. */
+int totals_add(const struct sample *sample)
+{
+    const struct process *process = sample->process;
+    uint16_t frames[MAX_SAMPLE_FRAMES];
+    int outgrew_copy;
+    struct stack wanted = {process->pid, sample->tid, 0, sample->at_ns, 0, 0, 0}, *total;
+    wanted.depth = frames_of(sample, frames, &outgrew_copy);
     if (!sample->cpu_ns) {
         tell(STACK, &wanted, sizeof wanted, frames, wanted.depth * sizeof *frames);
     } else if ((total = total_of(&wanted, frames))) {
@@ -165,7 +177,7 @@ int totals_add(const struct sample *sample)
     } else {
         status.lost_ns += sample->cpu_ns;
     }
-    return callers.outgrew_copy;
+    return outgrew_copy;
 }
 
 /* Send all that is new since the last time. Gives 0 if the recorder is gone. */

@@ -23,6 +23,7 @@ STORED_VARIABLES = (
     "LOADEDMODULES",
     "MKL_NUM_THREADS",
     "NUMBA_NUM_THREADS",
+    "OMPI_MCA_hwloc_base_binding_policy",
     "OMP_NUM_THREADS",
     "OMP_PLACES",
     "OMP_PROC_BIND",

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from hpcprof.analysis.across_runs.scaling import RunRates, by_kind
+from hpcprof.analysis.across_runs.scaling_limit import scaling_limit
 from hpcprof.text import printable
 from hpcprof.views.aligned import shorten
 from hpcprof.views.charts.parts import Trace, axis, plain
-from hpcprof.views.model import Block, Column, Plot, Section, Table, View, note
+from hpcprof.views.model import Block, Column, Plot, Section, Table, Text, View, note
 from hpcprof.views.page.document import document
 from hpcprof.views.scaling.panels import Curve, Panel, log_ticks, tick_label
 from hpcprof.views.scaling.table import BASIS_NAMES, SHOWN, configuration
@@ -32,6 +33,9 @@ def render(models: Mapping[str, list[Panel]], rows: Sequence[RunRates]) -> str:
             for j, panel in enumerate(panels)
         ]
         own = [row for group in by_kind(rows) for row in group if printable(row.model) == model]
+        for group in by_kind(own):
+            if limit := scaling_limit(group):
+                blocks.append(Text(f"{configuration(group[0])}: {limit}".removeprefix(": ")))
         sections.append(Section(model, [*blocks, note(_HOW), _table(f"scaling-{i}", own)]))
     return document("Scaling", sections)
 

@@ -10,6 +10,7 @@ from dataclasses import asdict, astuple
 
 from hpcprof.analysis.across_runs.aggregate import COLUMNS
 from hpcprof.analysis.across_runs.scaling import RunRates, by_kind
+from hpcprof.analysis.across_runs.scaling_limit import scaling_limit
 from hpcprof.text import cell, format_seconds, printable
 from hpcprof.views.aligned import UNOBSERVED, WIDTH, align, column_widths, format_figure
 
@@ -63,6 +64,7 @@ def as_text(rows: Sequence[RunRates]) -> str:
             lines.append(align(cells[row], widths))
             if not row.finished or repeats[row.ranks] > 1:
                 lines += _wrap(f"^ {_state(row)}{row.directory}", " " * (widths[0] + 2))
+        lines += _wrap(scaling_limit(group), "  ")
     return "\n".join(lines) + "\n"
 
 

@@ -6,6 +6,11 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from hpcprof.analysis.across_runs.budget_changes import (
+    budget_changes,
+    kind_changes,
+    library_changes,
+)
 from hpcprof.analysis.across_runs.compare import (
     EXPLAINING_SHARE,
     Change,
@@ -50,6 +55,9 @@ def as_json(comparison: Comparison, limit: float | None, failed: Sequence[Change
         "a": run(comparison.a),
         "b": run(comparison.b),
         "overall": rows(comparison.overall),
+        "budget": rows(budget_changes(comparison)),
+        "kinds": rows(kind_changes(comparison)),
+        "libraries": rows(library_changes(comparison)),
         "parts": rows(comparison.parts),
         "files": file_changes.rows(comparison),
         "functions": rows(function_changes(comparison)),
@@ -73,14 +81,17 @@ def sections(
     blocks += [Fact("Note", text, "warning") for text in comparison.notes]
     blocks.append(Fact("Result", _result(comparison), "strong"))
     found = [Section("Runs", blocks)]
+    found += _means("Time budget", budget_changes(comparison), "mean over ranks", comparison)
     if shown:
         found.append(_parts(shown, len(comparison.parts) - len(shown)))
-    found += file_changes.sections(comparison, floor_sec)
+    found += _means("Kinds of work", kind_changes(comparison), "mean over ranks", comparison)
+    found += _means("Libraries", library_changes(comparison), "own CPU time per rank", comparison)
     if functions := _notable_functions(comparison):
         found.append(_functions(functions[:MOST_FUNCTIONS], len(function_changes(comparison))))
     elif a.native_ranks.empty != b.native_ranks.empty:
         words = f"not observed in {'A' if a.native_ranks.empty else 'B'}, so they are not compared"
         found.append(Section("Native functions", [Text(words)]))
+    found += file_changes.sections(comparison, floor_sec)
     rows = [[c.name, _value(c, c.a), _value(c, c.b), _percent(c)] for c in comparison.overall]
     found.append(Section("The job", [_table(["", "A", "B", "change"], rows, 1)]))
     if limit is not None:
@@ -111,10 +122,20 @@ def _parts(shown: list[Change], n_hidden: int) -> Section:
     )
 
 
+def _means(title: str, changes: list[Change], about: str, comparison: Comparison) -> list[Section]:
+    shown = _notable(comparison, changes)[:MOST_FUNCTIONS]
+    rows = [[change.name, *_part_row(change)[2:6]] for change in shown]
+    return [Section(title, [_table(["", "A", "B", "change", ""], rows, 1)], about)] if rows else []
+
+
 def _notable_functions(comparison: Comparison) -> list[Change]:
+    return _notable(comparison, function_changes(comparison))
+
+
+def _notable(comparison: Comparison, changes: list[Change]) -> list[Change]:
     longer_sec = max(comparison.a.elapsed_sec or 0.0, comparison.b.elapsed_sec or 0.0)
     least_sec = max(FUNCTION_SHARE * longer_sec, FUNCTION_SEC)
-    return [c for c in function_changes(comparison) if abs(c.difference) >= least_sec]
+    return [c for c in changes if abs(c.difference) >= least_sec]
 
 
 def _functions(shown: list[Change], n_changed: int) -> Section:
@@ -147,13 +168,33 @@ def _speed(comparison: Comparison) -> str:
         return "B took as long."
     words = f"B took {abs(relative):.1%} {'longer' if relative > 0 else 'less time'}"
     words += f" ({_signed(elapsed.difference)})."
+    budget = _by_budget(comparison)
     if part := explanation(comparison):
         what = "increase" if relative > 0 else "saving"
         words += f" The main {what} is in {shorten(part.name, 60)}, {_signed(part.difference)}."
-        return words + (_main_function(comparison, part) if part.kind in _WORK else "")
+        return words + budget + (_main_function(comparison, part) if part.kind in _WORK else "")
+    words += budget
     if named := _main_function(comparison, elapsed):
         return words + named
     return f"{words} No single part explains that." if comparison.parts else words
+
+
+def _by_budget(comparison: Comparison) -> str:
+    """The categories that hold most of the change, and the kind of work if compute leads."""
+    elapsed = comparison.overall[0]
+    if not _notable(comparison, [elapsed]):
+        return ""
+
+    def large(changes: list[Change], whole: Change) -> list[Change]:
+        return [c for c in changes if c.difference / whole.difference >= EXPLAINING_SHARE]
+
+    named = []
+    known = [change for change in budget_changes(comparison) if change.name != "not-observed"]
+    for change in large(known, elapsed)[:2]:
+        kinds = large(kind_changes(comparison), change) if change.name == "compute" else []
+        within = "".join(f" ({kind.name} {_signed(kind.difference)})" for kind in kinds[:1])
+        named.append(f"{change.name} {_signed(change.difference)}{within}")
+    return f" In a rank's time budget: {', '.join(named)}." if named else ""
 
 
 def _main_function(comparison: Comparison, whole: Change) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from hpcprof.store.schema import MpiCall
 from tests.support.planted import finding, kinds
 
 
@@ -29,3 +30,13 @@ def test_a_leak_at_the_end_of_each_of_a_few_epochs_is_growth(simulate):
 )
 def test_a_plateau_or_a_sawtooth_is_not_growth(simulate, rss):
     assert not simulate({"rss": rss}).findings
+
+
+def test_communicators_that_are_never_freed(simulate):
+    def more(sheet):
+        sheet.put("dup", MpiCall("MPI_Comm_dup", "solve (a.c:9)", 50_000, 1, 0))
+        sheet.put("free", MpiCall("MPI_Comm_free", "main (a.c:30)", 2, 1, 0))
+
+    (found,) = simulate({"rss": lambda t: 1 + 4 * t}, more=more).findings
+    assert "made 50,000 communicators, most with MPI_Comm_dup, and freed 2" in found.message
+    assert "MPI_Comm_free" in found.advice

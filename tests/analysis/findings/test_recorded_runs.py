@@ -22,6 +22,7 @@ PLANTED = {
     "farm_with_idle_workers": ("imbalance", (3,), "smaller tasks"),
     "small_messages": ("small-messages", (0, 1), "MPI_Sendrecv_replace at small_messages (planted"),
     "communication_bound": ("communication-bound", (0, 1), "MPI_Sendrecv at communication_bound ("),
+    "pickling": ("pickling", (0, 1), "for mpi4py, at pickling (planted.py:"),
     "io_bound": ("io-bound", (0,), "io_bound (planted.py"),
     "mpi_io": ("io-bound", (0, 1), "MPI-IO"),
     "same_core": ("oversubscribed", (0, 1), "2 ranks ran 2 busy threads on 1 core"),

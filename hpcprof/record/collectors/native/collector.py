@@ -4,6 +4,7 @@ import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
 from hpcprof.record.collectors.native.frames import NATIVE, Frame, Frames
+from hpcprof.record.collectors.native.growth import Growth
 from hpcprof.record.collectors.native.sampler import Sampler, why_refused
 from hpcprof.record.collectors.native.totals import Totals
 from hpcprof.record.symbols.names import Names
@@ -25,6 +26,7 @@ class NativeCollector(Collector):
         self._names = Names(str(rank.directory))
         self._frames = Frames(sheet, self._names)
         self._totals = Totals(sheet, self._frames)
+        self._growth = Growth(sheet, self._frames, self._totals.meanings, _code)
         self._sampler: Sampler | None = None
         self._has_started = False
         self._held: list[wire.Stack] = []
@@ -88,6 +90,8 @@ class NativeCollector(Collector):
             elif isinstance(record, wire.Sightings):
                 self._seen += [(at_ns, self._summed[number]) for at_ns, number in record.samples]
                 self._summed = []
+            elif isinstance(record, wire.Growth):
+                self._growth.take(record, tick)
             else:
                 self._frames.take(record)
         self._choose_threads(tick)
@@ -137,6 +141,7 @@ class NativeCollector(Collector):
             sampled = [stack for stack in self._held if stack.samples]
             self._totals.add(sampled, self._main[1], self._main_mark)
             self._held = []
+            self._growth.put(tick)
             self._tell_sightings(tick)
             self._ask_for_lines(tick)
 

@@ -1,0 +1,99 @@
+"""`pickling`: mpi4py's lower-case calls turn Python objects into bytes and back, outside MPI."""
+
+import numpy as np
+import pandas as pd
+
+from hpcprof.analysis.findings.compute_claims import claim_compute
+from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
+from hpcprof.analysis.records import Array
+from hpcprof.analysis.state.run_state import RunState
+from hpcprof.analysis.state.steady import Steady
+from hpcprof.analysis.tables.compute_kinds import kind_of_nodes, levels, line_words, with_callees
+from hpcprof.analysis.tables.own_lines import own_nodes
+from hpcprof.analysis.work_kinds import KINDS, PICKLING
+from hpcprof.text import format_bytes, format_seconds
+
+_MOST_LINES = 2
+_ADVICE = (
+    "Send what does not change only once. Send numbers as numpy arrays, with the upper-case calls "
+    "(Send, Recv, Bcast), which do not pickle. A faster network would not help."
+)
+
+
+def pickling(run: RunState, steady: Steady) -> Finding | None:
+    if not run.libraries["library"].str.startswith(("MPI.", "_pickle")).any():
+        return None
+    rows, limits = _by_rank_and_line(run), run.thresholds
+    sec = rows.groupby("rank")["work_sec"].sum()
+    share = sec / run.ranks.set_index("rank")["elapsed_sec"].reindex(sec.index)
+    if not (share.max() >= limits["pickling_share"] and sec.max() >= limits["min_cost_sec"]):
+        return None
+    sec = sec[share >= share.max() / 4]
+    who = numbers(sec.reset_index())
+    by_line = rows.groupby("line")["work_sec"].sum().sort_values(ascending=False)
+    lines = by_line[by_line >= by_line.iloc[0] / 5].index[:_MOST_LINES]
+    message = (
+        f"{subject(who, run.n_ranks)} spent {share[sec.index].mean():.0%} of the run "
+        f"({format_seconds(sec.mean())}) on pickling and unpickling objects for mpi4py, at "
+        f"{' and '.join(lines)}{_sizes(run)}"
+    )
+    claims, cost_sec = claim_compute(run, sec)
+    return Finding("pickling", who, message, _ADVICE, cost_sec, claims=claims)
+
+
+def _by_rank_and_line(run: RunState) -> pd.DataFrame:
+    """rank, line, work_sec. The pool of mpi4py.futures pickles on a thread of its own."""
+    tree = run.sample_tree
+    parent, work_sec = tree["parent"].to_numpy(), tree["work_sec"].to_numpy()
+    in_mpi4py = tree["library"].str.startswith("MPI.") | tree["file"].str.contains("/mpi4py/util/")
+    below = in_mpi4py.to_numpy().copy()
+    for nodes in levels(tree):
+        below[nodes] |= below[parent[nodes]]
+    pickles = below & (kind_of_nodes(run.records) == KINDS.index(PICKLING))
+    if not pickles.any():
+        pickles = _without_names(run, below)
+    # The kernel's time, to provide the memory, is in the line and in none of its callees.
+    is_all = with_callees(tree, work_sec * pickles) > 0.9 * (tree["total_work_sec"] - work_sec)
+    is_all &= work_sec < tree["total_work_sec"] / 2
+    pickles = pickles | (is_all & (tree["kind"] == "python")).to_numpy()
+    rows = run.sample_tree_by_rank
+    rows = rows[pickles[rows["node"].to_numpy()]]
+    lines = _lines(tree)[rows["node"].to_numpy()]
+    words = {node: line_words(tree, node) for node in np.unique(lines).tolist()}
+    return rows.assign(line=pd.Series(lines, rows.index).map(words))[["rank", "line", "work_sec"]]
+
+
+def _without_names(run: RunState, below: Array) -> Array:
+    """Where mpi4py is stripped and pickle is part of Python: calls that work for long outside MPI.
+
+    To check its arguments, a call needs about a microsecond."""
+    work_sec = run.sample_tree["work_sec"].to_numpy()[below].sum()
+    has_objects = run.mpi_summary["call"].isin(["MPI_Mrecv", "MPI_Bcast", "MPI_Gatherv"]).any()
+    return below & bool(has_objects and work_sec > 50e-6 * run.mpi_summary["counts"].sum())
+
+
+def _lines(tree: pd.DataFrame) -> Array:
+    """For each node the user's own line above it, or else the innermost of any Python."""
+    is_python, parent = (tree["kind"] == "python").to_numpy(), tree["parent"].to_numpy()
+    innermost = np.arange(len(tree))
+    for nodes in levels(tree):
+        innermost[nodes] = np.where(is_python[nodes], nodes, innermost[parent[nodes]])
+    own = own_nodes(tree.assign(file=tree["file"].where(is_python, "")))
+    return np.where(own >= 0, own, innermost)
+
+
+def _sizes(run: RunState) -> str:
+    """Of the call that sent the most, the messages that hold most of its bytes."""
+    calls, sizes = run.mpi_summary, run.mpi_sizes
+    if not calls["bytes_sent"].max() > 0:
+        return ""
+    call = calls.iloc[int(calls["bytes_sent"].argmax())]
+    bins = sizes[sizes["call"] == call["call"]].groupby("low_bytes")["counts"].sum()
+    if bins.empty:
+        return ""
+    volume = bins * bins.index
+    n_messages = bins[volume >= volume.max() / 20].sum()
+    return (
+        f"; {call['call']} carried {count(n_messages, 'message')} of about "
+        f"{format_bytes(call['bytes_sent'] / n_messages)}"
+    )

@@ -1,0 +1,29 @@
+"""Where a real program's memory grows, beside scratch memory that is 40 times as much."""
+
+import pytest
+
+from hpcprof.analysis.findings.growth_source import growth_source
+from tests.support.jobs import program
+from tests.support.matrix import slow
+from tests.support.sampled import sampled_job, so_far
+
+WORDS = {
+    "objects": ["in region remember, in objects", "holds Python objects"],
+    "arrays": ["in region remember, in arrays (leaks.py:", "holds arrays of numpy"],
+    "datatypes": ["in datatypes (leaks.py", "datatypes that MPI_Type_", "MPI_Type_free"],
+    "worker": ["of its 2 processes, python", "a child", "in arrays (leaks.py:"],
+}
+
+
+@pytest.mark.parametrize("kind", ["objects", *slow("arrays", "datatypes", "worker")])
+def test_the_place_and_the_kind_of_memory(tmp_path, kind):
+    def is_told():
+        run = so_far(tmp_path / "run")
+        said = " ".join(growth_source(run, 0, 1e6))
+        return all(words in said for words in WORDS[kind])
+
+    command = [program("leaks.py"), kind, tmp_path / "done"]
+    with sampled_job(tmp_path / "run", command) as job:
+        job.wait_until(is_told, poll_sec=0.5)
+        (tmp_path / "done").touch()
+        job.wait()
