@@ -17,7 +17,6 @@ CATEGORIES = (
     *("data-loading", "gc", "idle", "queued", "not-observed"),
 )
 STARTUP, COMPUTE, WAIT, TRANSFER, IO, LOADING, GC, IDLE, QUEUED, UNSEEN = range(len(CATEGORIES))
-_QUIET = 0.05  # of the CPU time: with less queueing, a script's unseen commands had none either
 
 
 @dataclass(frozen=True)
@@ -98,15 +97,16 @@ def budget(records: Records) -> Budget:
 
     # How much of each category was asleep, and so cannot have been in the queue for a core.
     asleep = np.zeros_like(sec)
-    asleep[:, IO], asleep[:, STARTUP] = blocked, joining + init / 2
+    queued, cpu = _queued_sec(m), m.status("cpu_sec")
+    on_core = 1 - _share(queued, queued + cpu)  # MPI's start and end sleep, unless cores are short
+    asleep[:, IO], asleep[:, STARTUP] = blocked, joining + init * on_core / 2
     asleep[:, WAIT] = (calls - m.status("mpi_wait_sec")).clip(min=0)
     other_sec = m.stored("activity", "other_sleep_sec") - asleep.sum(axis=1)
     asleep[:, LOADING] = other_sec.clip(0, loading)
     asleep[:, WAIT] += (other_sec - loading).clip(min=0)
     asleep[:, IDLE] = sec[:, IDLE]
     asleep = np.minimum(asleep, sec)
-    queued = _queued_sec(m)
-    _move_sleep(m, sec, asleep, queued, np.minimum(init / 2, sec[:, STARTUP]) + finalize)
+    _move_sleep(m, sec, asleep, queued, (init / 2 + finalize) * on_core)
     _move_queueing(sec, asleep, queued)
     unsplit = _split_calls(records, sec, calls, finalize)
     helped, yielded = _of_other_threads(m, sec, asleep)
@@ -152,9 +152,10 @@ def _move_sleep(m: _Measured, sec: Array, asleep: Array, queued: Array, in_mpi_s
     covered = m.stored("activity", "sampled_sec") + m.stored("activity", "interpreter_sec")
     uncovered = (elapsed - np.maximum(covered, m.stored("activity", "seen_sec"))).clip(min=0)
     unseen = (elapsed - cpu - queued - known - idle).clip(0, np.minimum(uncovered, room - idle))
-    is_script = (m.stored("threads", "cpu_sec") > 0) & (queued < _QUIET * np.maximum(cpu, 1.0))
-    is_script &= len(m.records.table("activity")) > 0
-    for category, moved in ((IDLE, idle + unseen * is_script), (UNSEEN, unseen * ~is_script)):
+    # A script's commands may have queued unseen, but hardly more than they were seen to.
+    is_script = m.stored("threads", "cpu_sec") * len(m.records.table("activity")) > 0
+    slept = (unseen - queued).clip(min=0) * is_script
+    for category, moved in ((IDLE, idle + slept), (UNSEEN, unseen - slept)):
         sec[:, COMPUTE] -= moved
         sec[:, category] += moved
         asleep[:, category] += moved

@@ -8,9 +8,10 @@ from hpcprof.analysis.budget import categories as c
 from hpcprof.analysis.budget.categories import CATEGORIES, budget
 from hpcprof.analysis.records import Array, Records, once
 from hpcprof.analysis.waiting.causes import causes
-from hpcprof.analysis.waiting.samples import FILE, samples
+from hpcprof.analysis.waiting.samples import FILE, samples, sites
 from hpcprof.analysis.waiting.split import split
 from hpcprof.store.schema import IN_MPI_INIT, IN_WAIT_REGION
+from hpcprof.text import JOINING_GROUP
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ def losses(records: Records) -> Losses:
         own[:, c.WAIT] += found.unsplit_sec - transfer
         own[:, c.UNSEEN] = (own[:, c.UNSEEN] - found.unsplit_sec).clip(min=0)
     waited = own[:, c.WAIT].copy()
-    caused = _from_totals(own) if split(records).why_not else _from_samples(records, own)
-    if (all_sec := caused.sum()) > 0:
-        caused *= waited.sum() / all_sec
-        own[:, c.WAIT] = 0.0
+    caused = np.zeros_like(own) if split(records).why_not else _from_samples(records, own)
+    # No sample tells of the rest, such as the waiting in MPI_Finalize.
+    rest_sec, extra = max(waited.sum() - caused.sum(), 0.0), _from_totals(own)
+    if extra.any():
+        caused += extra * rest_sec / extra.sum()
+        rest_sec = 0.0
+    own[:, c.WAIT] *= rest_sec / max(waited.sum(), 1e-12)
     return Losses(own, caused, waited)
 
 
@@ -55,11 +59,12 @@ def _from_totals(own: Array) -> Array:
 
 def _from_samples(records: Records, own: Array) -> Array:
     s, root, found = samples(records), causes(records).root, budget(records)
-    rows = np.flatnonzero(root >= 0)
+    is_joining = np.append(sites(records).call == records.code(JOINING_GROUP), False)[s.site]
+    rows = np.flatnonzero((root >= 0) & ~(is_joining & s.in_call))
     weight, late = split(records).weight_sec[rows], root[rows]
     # A rank's waiting is less the part in which it queued for a core.
     seen = np.bincount(s.rank[rows], weight, records.n_ranks)
-    weight = weight * (own[:, c.WAIT] / np.maximum(seen, 1e-12)).clip(max=2)[s.rank[rows]]
+    weight = weight * (own[:, c.WAIT] / np.maximum(seen, 1e-12)).clip(max=1)[s.rank[rows]]
     doing, kind = s.rows["doing"][late], s.rows["kind"][late]
     cases = [
         (c.STARTUP, kind == IN_MPI_INIT),

@@ -44,13 +44,13 @@ class ActivityCollector(Collector):
         is_sampled = bool(sightings or python) and all(s.doing for s in sightings[-1:])
         self._add_sightings(tick, sightings)
         self._add_thread_times(tick, python or mpi, is_sampled)
-        sampled, (gc_sec, *collections) = self._sampled, tick.collections or (math.nan,)
+        sampled, collected = self._sampled, tick.collections or (math.nan, -1, math.nan)
         row = Activity(
             *(self._seen_sec, self._queued_sec, self._asleep_sec, sum(sampled.values())),
             *(self._interpreter_sec, sampled[schema.STARTING], sampled[IN_CALL]),
             *(sampled[schema.ASLEEP], sampled[schema.BLOCKED], self._other_sleep_sec),
-            max(gc_sec - self._other_gc_sec, 0.0) if collections else gc_sec,
-            *collections,
+            max(collected[0] - self._other_gc_sec, 0.0),  # NaN stays NaN
+            *collected[1:],
         )
         self.sheet.put(0, row)
         tick.gc_sec, tick.asleep_sec = row.gc_sec, row.asleep_sec + row.idle_sec
@@ -69,7 +69,8 @@ class ActivityCollector(Collector):
         awake_sec, queued_sec = gained.get(driver) or max(gained.values())
         if not before_ns and awake_sec > 2 * span_sec:
             return  # the thread is older than the run, which is a Session
-        if driver not in gained and len({pid for pid, _ in (*now_ns, *before_ns)}) > 1:
+        pids = {pid for pid, _ in now_ns}
+        if driver not in gained and before_ns and pids != {pid for pid, _ in before_ns}:
             self._queued_sec += queued_sec
             return  # a script's commands may come and go unseen between two looks
         self._seen_sec += span_sec
@@ -99,6 +100,8 @@ class ActivityCollector(Collector):
         for seen in sightings:
             at_ns, doing = seen.at_ns, seen.doing
             sec, last_ns = max(at_ns - last_ns, 0) / 1e9, at_ns
+            if doing == schema.LOADING and math.isnan(tick.loader_sec):  # no hook times it
+                doing = schema.ASLEEP if seen.is_asleep else schema.COMPUTING
             if mpi_spans and any(start <= at_ns <= end for start, end in mpi_spans):
                 doing = _IN_MPI_START_OR_END
             elif files and doing in (schema.ASLEEP, schema.COMPUTING):
