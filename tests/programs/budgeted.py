@@ -16,7 +16,6 @@ from pathlib import Path
 from mpi4py import MPI
 
 comm, directory, spent = MPI.COMM_WORLD, Path(sys.argv[1]), Counter()
-objects = [[number] for number in range(200_000)]
 output = os.open(directory / f"field-{comm.rank}.bin", os.O_WRONLY | os.O_CREAT)
 block, times = bytes(8 << 20), os.open("/proc/thread-self/schedstat", os.O_RDONLY)
 
@@ -44,6 +43,10 @@ def tidy():
     gc.collect()
 
 
+gc.disable()  # so that all collections are those of `tidy`
+start = clock()
+objects = [[number] for number in range(200_000)]
+spent["compute"] += clock() - start
 STEPS = {"compute": solve, "idle": nap, "io": save, "gc": tidy, "wait": comm.Barrier}
 for _ in range(int(sys.argv[2]) if sys.argv[2:] else 40):
     for category, step in STEPS.items():
@@ -51,3 +54,5 @@ for _ in range(int(sys.argv[2]) if sys.argv[2:] else 40):
         step()
         spent[category] += clock() - start
 (directory / f"{comm.rank}.json").write_text(json.dumps(spent))
+MPI.Finalize()
+os._exit(0)  # Python's own clean-up would be work that nothing here can time

@@ -171,7 +171,7 @@ def _move_queueing(sec: Array, asleep: Array, queued: Array) -> None:
 
 def own_finalize_sec(finalize_sec: Array) -> Array:
     """MPI_Finalize is a barrier. The last rank to come shows what it takes without waiting."""
-    return np.minimum(finalize_sec, finalize_sec[finalize_sec > 0].min(initial=np.inf))
+    return finalize_sec.clip(max=finalize_sec[finalize_sec > 0].min(initial=np.inf))
 
 
 def _split_calls(records: Records, sec: Array, calls: Array, finalize: Array) -> Array:
