@@ -16,10 +16,15 @@ from pathlib import Path
 
 import pytest
 
+import hpcprof
 from hpcprof.commands import main
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
-CORRECTED = ()  # patterns such as "killed/json/findings/*/advice", each with its reason
+# Patterns such as "killed/json/findings/*/advice", each with its reason.
+CORRECTED = (
+    # The time at stake is what even work would save, and the lost time is now a second finding.
+    *("killed/json/findings", "killed/findings.csv/*"),
+)
 
 
 def outputs(name):
@@ -72,3 +77,11 @@ def test_json_and_export_keep_their_values(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     released = json.loads(lzma.decompress((STORED / "released.json.xz").read_bytes()))
     assert list(differences(released[name], outputs(name), name)) == []
+
+
+def test_the_corrected_finding_differs_only_in_its_cost():
+    released = json.loads(lzma.decompress((STORED / "released.json.xz").read_bytes()))
+    (old,) = released["killed"]["json"]["findings"]
+    new = hpcprof.load(STORED / "killed").findings[0]
+    assert (new.kind, new.message, new.advice) == (old["kind"], old["message"], old["advice"])
+    assert new.cost_sec == pytest.approx(old["cost_sec"] / 2)

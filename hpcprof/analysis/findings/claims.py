@@ -41,9 +41,9 @@ ORDER: dict[str, tuple[Claim, ...]] = {
     "imbalance": _WAITED_FOR,
     "reference-blas": (),
     "idle-cpus": _STANDING,
-    "contended": _of("queued"),
     "small-messages": _of("transfer"),
     "communication-bound": _of("transfer"),
+    "contended": (),
 }
 
 

@@ -3,7 +3,7 @@
 from hpcprof.analysis.budget.categories import COMPUTE, QUEUED, TRANSFER, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.findings.cores import fills_cores
-from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
+from hpcprof.analysis.findings.finding import Claim, Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
@@ -31,7 +31,10 @@ def contended(run: RunState, steady: Steady) -> Finding | None:
         "Run on cores of your own (sbatch --exclusive), or look for stray processes with top. "
         "This run's times say little about the program."
     )
-    return Finding("contended", who, message, advice, cost_sec, host)
+    # A rank without a core also holds up those that wait for it, or exchange messages with it.
+    off = float(share[held.index].mean())
+    claims = (Claim("queued"), Claim("compute", share=off, own=False), Claim("transfer", share=off))
+    return Finding("contended", who, message, advice, cost_sec, host, claims=claims)
 
 
 def is_blurred(run: RunState) -> bool:
