@@ -70,7 +70,7 @@ def _free_cpus(run: RunState, hosts: pd.Series) -> pd.Series:
     ranks = run.ranks[run.ranks["host"].isin(hosts)].drop_duplicates(["host", "cpus"])
     sets = {text: frozenset(parse_ranges(text)) for text in ranks["cpus"].unique()}
     groups = ranks.groupby("host")
-    taken = groups["cpus"].agg(lambda texts: len(frozenset().union(*map(sets.get, texts))))
+    taken = groups["cpus"].agg(lambda texts: len(frozenset().union(*(sets[t] for t in texts))))
     had = groups["host_cpus"].first()
     if run.info["job"]:
         environment = run.info["environment"]

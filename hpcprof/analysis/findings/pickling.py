@@ -55,12 +55,13 @@ def _by_rank_and_line(run: RunState) -> pd.DataFrame:
     # The kernel's time, to provide the memory, is in the line and in none of its callees.
     is_all = with_callees(tree, work_sec * pickles) > 0.9 * (tree["total_work_sec"] - work_sec)
     is_all &= work_sec < tree["total_work_sec"] / 2
-    pickles = pickles | (is_all & (tree["kind"] == "python")).to_numpy()
+    pickles = pickles | np.asarray(is_all & (tree["kind"] == "python"))
     rows = run.sample_tree_by_rank
     rows = rows[pickles[rows["node"].to_numpy()]]
     lines = _lines(tree)[rows["node"].to_numpy()]
     words = {node: line_words(tree, node) for node in np.unique(lines).tolist()}
-    return rows.assign(line=pd.Series(lines, rows.index).map(words))[["rank", "line", "work_sec"]]
+    found: pd.DataFrame = rows.assign(line=pd.Series(lines, rows.index).map(words))
+    return found
 
 
 def _without_names(run: RunState, below: Array) -> Array:

@@ -65,7 +65,8 @@ def known_work(records: Records) -> pd.DataFrame:
     rows = sample_tree_by_rank(records)
     number = kind_of_nodes(records)[rows["node"].to_numpy()]
     chosen = (number >= 0) & rows["is_main"].to_numpy(bool)
-    return rows[chosen].assign(number=number[chosen])
+    found: pd.DataFrame = rows[chosen].assign(number=number[chosen])
+    return found
 
 
 def _in_interpreter(records: Records) -> Array:
@@ -73,7 +74,9 @@ def _in_interpreter(records: Records) -> Array:
     found = np.zeros((records.n_ranks, len(KINDS)))
     frames, (labels, described) = records.table("native_frames"), frame_labels(records)
     numbers = np.full(len(described), -1)
-    for label, name in described["function"][described["kind"] == "interpreter"].items():
+    names = described["function"].tolist()
+    for label in np.flatnonzero(described["kind"] == "interpreter"):
+        name = names[label]
         known = (n for n, row in enumerate(TABLE) if work_kinds.matches(row.interpreter, name))
         numbers[label] = next(known, -1)
     rows = np.flatnonzero(numbers[labels] >= 0)

@@ -7,7 +7,7 @@ doubled, and the rows hold the last two of them: at least the second half of the
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hpcprof.record.collectors.base import Tick
@@ -48,7 +48,7 @@ class Growth:
         self._processes: dict[int, GrowingProcess] = {}
         self._held: list[wire.KeptPages] = []  # until their functions have names
         self._regions: dict[str, str] = {}  # by line: the only region that it was seen in, or ""
-        self._n_rows = [0, 0]
+        self._n_rows: Counter[type] = Counter()
         self._has_news = False
 
     def take(self, record: wire.Growth, tick: Tick) -> None:
@@ -129,8 +129,10 @@ class Growth:
         for pid in growing:  # so that shares can be told
             rest = sum(n for place, n in kept.most_common()[MAX_PLACES:] if place.pid == pid)
             places += [GrowthPlace(pid, "", "", FOLDED, "", rest)] * bool(rest)
-        blanks = GrowingProcess(0, "", 0, 0, 0, 0, 0.0, 0.0), GrowthPlace(0, "", "", "", "", 0)
-        for table, rows in enumerate((processes, places)):
-            self._n_rows[table] = max(self._n_rows[table], len(rows))
-            for number in range(self._n_rows[table]):
-                self._sheet.put(number, rows[number] if number < len(rows) else blanks[table])
+        self._replace(processes, GrowingProcess(0, "", 0, 0, 0, 0, 0.0, 0.0))
+        self._replace(places, GrowthPlace(0, "", "", "", "", 0))
+
+    def _replace(self, rows: Sequence[NamedTuple], blank: NamedTuple) -> None:
+        n_rows = self._n_rows[type(blank)] = max(self._n_rows[type(blank)], len(rows))
+        for number in range(n_rows):
+            self._sheet.put(number, rows[number] if number < len(rows) else blank)

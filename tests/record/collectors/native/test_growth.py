@@ -15,7 +15,7 @@ WORDS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["objects", *slow("arrays", "datatypes", "worker")])
+@pytest.mark.parametrize("kind", ["objects", *map(slow, ["arrays", "datatypes", "worker"])])
 def test_the_place_and_the_kind_of_memory(tmp_path, kind):
     def is_told():
         run = so_far(tmp_path / "run")
