@@ -32,8 +32,10 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
     lost = own.copy()
     lost[c.COMPUTE] = 0.0
     lost[c.WAIT] += caused.sum() - caused[c.STARTUP]
-    # While a thread queues behind another of its rank, that core is not lost.
-    lost[c.QUEUED] = max(lost[c.QUEUED] - budget(run.records).yielded_sec.sum(), 0.0)
+    # While a thread queues behind another of its rank, that core is not lost. What hpcprof's own
+    # processes take has a known cause, and its own section.
+    known_sec = budget(run.records).yielded_sec.sum() + (run.own_cost.cpu_sec or 0.0)
+    lost[c.QUEUED] = max(lost[c.QUEUED] - known_sec, 0.0)
     if lost[c.STARTUP] < limits["startup_sec"] * n_ranks:  # every job has some
         lost[c.STARTUP] = by_rank[:, c.STARTUP] = 0.0
     if (master := master_of(run)) is not None:  # it is meant to wait for its workers

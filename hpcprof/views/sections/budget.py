@@ -58,16 +58,21 @@ def budget(run: RunAnalysis, detail: Detail) -> Section | None:
     blocks: list[Block] = [bar(run, detail)]
     if detail is GLANCE:
         blocks += _at_a_glance(run)
-    if detail is PAGE:
-        blocks += _over_time(run)
-    if detail >= FULL:
-        blocks.append(_places(run))
-    if detail >= FULL and len(run.ranks) > 1:
-        blocks.append(Section("Over the ranks", _by_rank(run)))
     about = "time per rank" if run.n_ranks > 1 else ""
     if (hours := run.core_hours or 0.0) >= 0.1:
         about = f"{hours:,.{0 if hours >= 10 else 1}f} core-hours; {about}".removesuffix("; ")
     return Section(TITLE, blocks, about)
+
+
+@section(45, shown=(FULL, PAGE))
+def budget_in_detail(run: RunAnalysis, detail: Detail) -> Section | None:
+    """Apart from the bar, so that the findings stay on the first screen."""
+    if run.budget_summary.empty:
+        return None
+    blocks = [*(_over_time(run) if detail is PAGE else []), _places(run)]
+    if len(run.ranks) > 1:
+        blocks.append(Section("Over the ranks", _by_rank(run)))
+    return Section("Budget in detail", blocks, "time per rank")
 
 
 def bar(run: RunAnalysis, detail: Detail, label: str = "", length: float = 1.0) -> Shares:
@@ -133,12 +138,14 @@ def _over_time(run: RunAnalysis) -> list[Block]:
     unit, unit_sec = time_unit(edges[-1])
     traces = [
         {
-            "type": "bar",
+            "type": "scatter",
             "name": CATEGORIES[i],
-            "x": numbers((edges[:-1] + edges[1:]) / 2 / unit_sec),
-            "y": numbers(shares[:, i], 3),
-            "width": float(edges[1] / unit_sec),
-            "marker": {"color": LOOKS[CATEGORIES[i]].colour, "line": {"width": 0}},
+            "x": numbers(edges / unit_sec),
+            "y": numbers(np.append(shares[:, i], shares[-1, i]), 3),
+            "stackgroup": "all",
+            "mode": "lines",
+            "line": {"shape": "hv", "width": 0},
+            "fillcolor": LOOKS[CATEGORIES[i]].colour,
             "hovertemplate": f"{CATEGORIES[i]} %{{y:.0f}}%<extra></extra>",
         }
         for i in sorted(range(len(CATEGORIES)), key=lambda i: i != COMPUTE)
@@ -147,9 +154,8 @@ def _over_time(run: RunAnalysis) -> list[Block]:
     layout = {
         "xaxis": axis(f"elapsed time ({unit})", showgrid=False, range=[0, edges[-1] / unit_sec]),
         "yaxis": axis("share of the time (%)", range=[0, 100]),
-        "barmode": "stack",
-        "bargap": 0,
+        "hovermode": "x",
         "showlegend": True,
     }
-    about = f"Each bar is {seconds(edges[1])} of {plural(len(run.ranks), 'rank')}."
+    about = f"Each step is {seconds(edges[1])} of {plural(len(run.ranks), 'rank')}."
     return [Plot("budget-over-time", "Over time", [View(traces, layout, note=about)], 240)]

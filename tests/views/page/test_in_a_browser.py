@@ -33,7 +33,8 @@ def test_the_budget_and_findings_come_first_and_every_link_leads_to_its_section(
     page = browser.open(full)
     assert page.texts("nav a") == [
         "Time budget",
-        *("Findings", "Efficiency", "Timeline", "Call tree", "Flame graph", "Memory", "Rates"),
+        *("Findings", "Budget in detail"),
+        *("Efficiency", "Timeline", "Call tree", "Flame graph", "Memory", "Rates"),
         *("MPI", "Hot spots", "Native code", "cProfile", "Regions, per entry", "Scalars", "Tasks"),
         *("GPUs", "Ranks", "hpcprof's own cost", "Job"),
     ]
@@ -220,7 +221,8 @@ def test_lammps_gets_its_mpi_figures_and_no_empty_section(browser, tmp_path):
     by_chance = {"MPI callers", "Limits that were hit", "Waiting", "What ranks were doing"}
     assert [title for title in page.texts("nav a") if title not in by_chance] == [
         "Time budget",
-        *("Findings", "Efficiency", "Timeline", "Flame graph", "Memory", "MPI", "Files"),
+        *("Findings", "Budget in detail"),
+        *("Efficiency", "Timeline", "Flame graph", "Memory", "MPI", "Files"),
         *("Native code", "Threads", "Ranks", "hpcprof's own cost", "Job"),
     ]
     counts = run.mpi.groupby("call")["counts"].sum()
@@ -242,7 +244,8 @@ def test_the_budget_is_drawn_over_time_and_leads_to_its_evidence(browser, tmp_pa
     sec = rows.pivot_table("time_sec", "start_sec", "category", "sum", fill_value=0)
     for category in ("compute", "gc", "idle"):
         shares = list(100 * sec[category] / sec.sum(axis=1))
-        assert page.traces("budget-over-time")[category]["y"] == pytest.approx(shares, abs=0.1)
+        drawn = page.traces("budget-over-time")[category]["y"]
+        assert drawn[:-1] == pytest.approx(shares, abs=0.1)
     assert any("nap (budgeted.py:" in text for text in page.texts("#time-budget .place"))
     for category, target in (("io", "files"), ("wait", "waiting"), ("gc", "table-budget-places")):
         page.click("#time-budget li a", category)
