@@ -15,7 +15,8 @@ MARKS ?= not slow
 
 SANITIZED := tests/native tests/measure/runtime tests/measure/api/test_monitor.py \
 	tests/record/collectors/test_regions.py tests/record/collectors/test_phases.py \
-	tests/record/collectors/native/test_one_tree.py
+	tests/record/collectors/native/test_one_tree.py tests/commands/test_trace.py \
+	tests/jobs/test_waiting.py
 # A sanitized sampler costs more, so it takes fewer samples than these two tests count on.
 NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
 # These run dd, whose own call of aligned_alloc AddressSanitizer refuses.

@@ -561,7 +561,8 @@ class Moment(NamedTuple):
     doing: str  # outside a call: "off-cpu", "file", or one of the doings above Activity
     file: str
     # 32 bits for each of its two latest peers. From the top: 0, 1, 12 bits of the peer, and then
-    # for receives and for sends: 4 bits of the latest tag, and 5 of how many it had begun.
+    # for receives and for sends: 4 bits of the latest tag (which each communicator shifts by its
+    # own amount), and 5 of how many it had begun.
     messages: int = -1
 
 

@@ -34,6 +34,13 @@ def test_calls_that_never_return_are_charged_live_and_after_a_kill(name, n_ranks
 
 
 @pytest.mark.slow
+def test_waiting_is_seen_on_a_duplicate_communicator_and_in_a_persistent_collective(tmp_path):
+    """Rank 0 sleeps for a second before each. Load can only add transfer to that waiting."""
+    calls = run_pattern(tmp_path, "hidden", 2, 1).mpi.query("rank == 1").set_index("call")
+    assert (calls["wait_sec"][["MPI_Recv", "MPI_Wait"]] > 0.2).all(), calls
+
+
+@pytest.mark.slow
 def test_a_clock_that_is_far_off_is_measured_and_nothing_is_guessed(tmp_path):
     run = run_pattern(tmp_path, "moving", 2, 30, skew_sec=600.0)
     assert run.clocks["offset_sec"].tolist() == pytest.approx([0, 600], abs=1)

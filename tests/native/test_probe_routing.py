@@ -20,10 +20,12 @@ SHARED = ["-shared", "-fPIC"]
     scope="module",
     params=[
         ("mpich", ["-fno-pie", "-no-pie"], {}),
+        ("mpich", [], {"HPCPROF_TRACE": "true"}),
+        slow(("openmpi", [], {"HPCPROF_TRACE": "true"})),
         slow(("openmpi", ["-fno-plt", "-Wl,-z,now"], {"OMPI_MCA_io": "ompio"})),
         slow(("openmpi", ["-fno-pie", "-no-pie"], {"OMPI_MCA_io": "romio321"})),
     ],
-    ids=["mpich", "openmpi-now", "openmpi-romio"],
+    ids=["mpich", "mpich-traced", "openmpi-traced", "openmpi-now", "openmpi-romio"],
 )
 def awkward(request, tmp_path_factory):
     mpi, flags, env = request.param

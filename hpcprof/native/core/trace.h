@@ -20,7 +20,7 @@ enum record_kind {
     RECORD_REGION,     /* `name` is a text; `detail` says whether it is a wait=True region */
     RECORD_MPI,        /* `name` is a text; `amount` the bytes sent; `detail` the peer */
     RECORD_FILE,       /* `name` is the operation; `amount` the bytes; `detail` the file */
-    RECORD_SEND,       /* mpi/trace_messages.c explains these three */
+    RECORD_SEND,       /* mpi/trace_messages.h explains these three */
     RECORD_RECEIVE,
     RECORD_CANCELLING,
 };

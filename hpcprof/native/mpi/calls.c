@@ -43,9 +43,11 @@ struct route routes[N_CALLS][N_FORMS];
 #define WRAPPER(name, form, arity, kind, volume, roles)                                            \
     static int probe_##name##_##form(LIST_##arity(PARAMETER))                                      \
     {                                                                                              \
+        if (unlikely(is_tracing)) { /* its own array, so that the other stays in registers */      \
+            const word given[arity <= 6 ? 6 : 13] = {LIST_##arity(ARGUMENT)};                      \
+            return trace_call(on_##kind, &routes[CALL_##name][form], given, CALLER);               \
+        }                                                                                          \
         const word args[arity <= 6 ? 6 : 13] = {LIST_##arity(ARGUMENT)};                           \
-        if (unlikely(is_tracing))                                                                  \
-            return trace_call(on_##kind, &routes[CALL_##name][form], args, CALLER);                \
         if (!IS_INLINED(kind))                                                                     \
             return on_##kind(&routes[CALL_##name][form], args, CALLER);                            \
         const struct route known = route_of(CALL_##name, form, volume, roles);                     \

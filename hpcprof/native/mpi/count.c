@@ -14,7 +14,7 @@ static __attribute__((noinline)) int timed_poll(struct entry *entry, const struc
     int peer = HAS(FROM)       ? peer_of(entry, route, args, FROM)
                : HAS(REQUESTS) ? peer_of_requests(route, args)
                                : NO_PEER;
-    uint64_t start, end;
+    uint64_t start = 0, end;
     int result = timed(entry, route, args, peer, &start, &end);
     add_time(entry, sample_poll(entry->thread, entry->site, start, end));
     return result;
@@ -44,12 +44,16 @@ int on_prepare(const struct route *route, const word *args, word caller)
     struct entry entry;
     if (!enter(&entry, route, caller))
         return forward(route, args);
-    int result = blocking(&entry, route, args, NO_PEER);
+    int result = blocking(&entry, route, args, NO_PEER, 0);
     if (!result) {
         int to = HAS(TO) ? peer_of(&entry, route, args, TO) : NO_PEER;
         int waits_for = HAS(FROM) ? peer_of(&entry, route, args, FROM) : to;
-        keep_persistent(handle_at(ARG(NEW_REQUEST), 0),
-                        (struct persistent){bytes_sent(entry.thread, route, args), to, waits_for});
+        struct persistent what = {bytes_sent(entry.thread, route, args), to, waits_for, NULL};
+        if (route->together) {
+            what.waits_for = WHOLE_GROUP;
+            what.tally = find_tally(entry.thread, handle_of(ARG(COMM)), 0);
+        }
+        keep_persistent(handle_at(ARG(NEW_REQUEST), 0), what);
     }
     return leave(&entry, result);
 }
@@ -65,14 +69,18 @@ int on_start(const struct route *route, const word *args, word caller)
         word request;
         struct persistent what;
     } few[64], *given = few;
-    int count = !ARG(REQUESTS) ? 0 : HAS(HOW_MANY) ? (int)ARG(HOW_MANY) : 1;
+    int count = count_requests(route, args), peer = NO_PEER;
     if (count > (int)COUNT_OF(few) && !(given = malloc((size_t)count * sizeof *given)))
         count = 0;
     for (int i = 0; i < count; i++) {
         given[i].request = handle_at(ARG(REQUESTS), i);
         given[i].what = find_persistent(given[i].request);
+        if (given[i].what.tally) {
+            number_collective(entry.thread, given[i].what.tally, 0);
+            peer = WHOLE_GROUP;
+        }
     }
-    int result = blocking(&entry, route, args, NO_PEER);
+    int result = blocking(&entry, route, args, peer, 0);
     for (int i = 0; !result && i < count; i++) {
         word request = handle_at(ARG(REQUESTS), i);
         if (unlikely(request != given[i].request))

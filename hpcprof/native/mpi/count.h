@@ -4,6 +4,7 @@
 #include "probe.h"
 
 #define STATUS (args[route->arity - 1]) /* of a blocking receive; 0 or 1 if it is to be ignored */
+#define ANY_TAG (-1) /* in both families */
 #define MOST_REQUESTS_ASKED 16 /* in a longer list, no one peer is looked for */
 
 /* The peer of each request, under a hash of its handle. A lost entry only leaves one unnamed. */
@@ -17,7 +18,7 @@ struct entry {
 };
 
 /* Returns 0 if the call is not to be counted. */
-INLINE int enter(struct entry *entry, const struct route *route, word caller)
+INLINE int find_site(struct entry *entry, const struct route *route, word caller)
 {
     struct thread *thread = self.thread;
     if (unlikely(!thread || thread->frame || thread->ledger != counting) &&
@@ -28,13 +29,23 @@ INLINE int enter(struct entry *entry, const struct route *route, word caller)
     struct site *site = map_get(&thread->sites, site_key(route, caller));
     if (unlikely(!site) && !(site = add_site(thread, route->stored, caller)))
         return 0;
-    if (unlikely(!site->record))
-        return 0;
-    entry->live = LIVE_FRAME;
     entry->thread = thread;
     entry->site = site;
-    thread->frame = &entry->live;
-    site->record->counts++;
+    return likely(site->record);
+}
+
+INLINE void enter_site(struct entry *entry)
+{
+    entry->live = LIVE_FRAME;
+    entry->thread->frame = &entry->live;
+    entry->site->record->counts++;
+}
+
+INLINE int enter(struct entry *entry, const struct route *route, word caller)
+{
+    if (!find_site(entry, route, caller))
+        return 0;
+    enter_site(entry);
     return 1;
 }
 
@@ -51,14 +62,15 @@ INLINE void add_time(struct entry *entry, uint64_t time)
     self.wait += time;
 }
 
-/* Forward the call between two readings of the clock, showing meanwhile where the thread is. */
+/* Forward the call between two readings of the clock, showing meanwhile where the thread is.
+ * `start` is 0, unless the first reading has been made already. */
 INLINE int timed(struct entry *entry, const struct route *route, const word *args, int peer,
                  uint64_t *start, uint64_t *end)
 {
     volatile struct thread_record *record = entry->thread->record;
     record->site = entry->site->number;
     record->peer = peer;
-    record->since = *start = clock_now(use_cycles);
+    record->since = *start = *start ? *start : clock_now(use_cycles);
     int result = forward(route, args);
     *end = clock_now(use_cycles);
     record->since = 0;
@@ -70,9 +82,10 @@ INLINE int timed(struct entry *entry, const struct route *route, const word *arg
     return result;
 }
 
-INLINE int blocking(struct entry *entry, const struct route *route, const word *args, int peer)
+INLINE int blocking(struct entry *entry, const struct route *route, const word *args, int peer,
+                    uint64_t start)
 {
-    uint64_t start, end;
+    uint64_t end;
     entry->thread->record->polling_since = 0;
     int result = timed(entry, route, args, peer, &start, &end);
     add_time(entry, end - start);
@@ -93,7 +106,21 @@ INLINE int peer_of(struct entry *entry, const struct route *route, const word *a
     return translate_rank(entry->thread, handle, is_window, rank);
 }
 
-/* Number a collective. It is a meeting if one is due, and none can leave before all have come. */
+/* Number a collective. It is a meeting if one is due, and none can leave before all have come.
+ * Threads share the tally of a communicator's duplicates, and a lost count would stay lost. */
+INLINE void number_collective(struct thread *thread, struct tally *tally, int may_meet)
+{
+    uint64_t number = unlikely(has_other_threads)
+                          ? __atomic_add_fetch(&tally->number, 1, __ATOMIC_RELAXED)
+                          : ++tally->number;
+    thread->record->group = tally->id;
+    thread->record->number = number;
+    if (unlikely(number >= tally->next_meeting) && (may_meet || number == 1)) {
+        thread->meeting = take_meeting(tally); /* the first one also tells of the group */
+        thread->due = 0;
+    }
+}
+
 INLINE int enter_collective(struct thread *thread, const struct route *route, const word *args)
 {
     word handle = handle_of(HAS(WINDOW) ? ARG(WINDOW) : ARG(COMM));
@@ -101,13 +128,7 @@ INLINE int enter_collective(struct thread *thread, const struct route *route, co
     struct tally *tally = likely(is_known(known, handle)) ? known->group->tally : NULL;
     if (unlikely(!tally))
         tally = find_tally(thread, handle, HAS(WINDOW));
-    thread->record->group = tally->id;
-    thread->record->number = ++tally->number;
-    int may_meet = !HAS(ROOT) && !HAS(NEW_REQUEST);
-    if (unlikely(tally->number >= tally->next_meeting) && (may_meet || tally->number == 1)) {
-        thread->meeting = take_meeting(tally); /* the first one also tells of the group */
-        thread->due = 0;
-    }
+    number_collective(thread, tally, !HAS(ROOT) && !HAS(NEW_REQUEST));
     return WHOLE_GROUP;
 }
 
@@ -121,9 +142,12 @@ INLINE void post(struct thread *thread, int peer)
 
 /* Number a send or a receive among those with its peer, so that readers can tell whether the other
  * side has begun it. Moment.messages in store/schema.py explains the bits. A receive whose
- * source stays unknown cannot be numbered, and so none after it can. */
-INLINE void count_message(struct thread *thread, int peer, word tag, int is_receive)
+ * source stays unknown cannot be numbered, and so none after it can. Each communicator shifts the
+ * tag by its own amount, as a message on one is not the message that another waits for. */
+INLINE void count_message(struct thread *thread, word comm, int peer, int tag, int is_receive)
 {
+    if (comm != abi.world && tag != ANY_TAG) /* finding the peer has made its group known */
+        tag = (int)((uint32_t)tag + place_of_group(thread, comm)->tag_shift);
     uint32_t *counts = message_counts, shift = is_receive ? 9 : 0;
     if (unlikely(!counts || peer == ANY_PEER)) {
         if (counts)
@@ -154,11 +178,16 @@ INLINE int is_complete(word request)
            (abi.wide_handles ? request : request & 0xfc000000) == abi.done_request;
 }
 
+INLINE int count_requests(const struct route *route, const word *args)
+{
+    return !ARG(REQUESTS) ? 0 : HAS(HOW_MANY) ? (int)ARG(HOW_MANY) : 1;
+}
+
 /* The peer that all the pending requests share, if there is one. */
 INLINE int peer_of_requests(const struct route *route, const word *args)
 {
-    int count = HAS(HOW_MANY) ? (int)ARG(HOW_MANY) : 1, shared = NO_PEER;
-    if (count > MOST_REQUESTS_ASKED || !ARG(REQUESTS))
+    int count = count_requests(route, args), shared = NO_PEER;
+    if (count > MOST_REQUESTS_ASKED)
         return NO_PEER;
     for (int i = 0; i < count; i++) {
         word request = handle_at(ARG(REQUESTS), i);
@@ -207,46 +236,53 @@ INLINE void add_message(struct entry *entry, int64_t bytes, int to)
     }
 }
 
-/* Any call that starts or does a transfer, or that may block. */
-INLINE int count_call(const struct route *route, const word *args, word caller)
+/* Any call that starts or does a transfer, or that may block. `start` is as for `timed`. */
+INLINE int count_found(struct entry *entry, const struct route *route, const word *args,
+                       uint64_t start)
 {
-    struct entry entry;
-    if (!enter(&entry, route, caller))
-        return forward(route, args);
-    int to = HAS(TO) ? peer_of(&entry, route, args, TO) : NO_PEER;
-    int from = HAS(FROM) ? peer_of(&entry, route, args, FROM) : NO_PEER;
+    enter_site(entry);
+    word comm = HAS(COMM) ? handle_of(ARG(COMM)) : 0;
+    int to = HAS(TO) ? peer_of(entry, route, args, TO) : NO_PEER;
+    int from = HAS(FROM) ? peer_of(entry, route, args, FROM) : NO_PEER;
     int peer = HAS(REQUESTS) ? peer_of_requests(route, args) : from == NO_PEER ? to : from;
     if (route->together)
-        peer = enter_collective(entry.thread, route, args);
+        peer = enter_collective(entry->thread, route, args);
     if (HAS(TO) && HAS(COMM)) /* a tag always follows its peer */
-        count_message(entry.thread, to, args[route->at[TO] + 1], 0);
+        count_message(entry->thread, comm, to, (int)args[route->at[TO] + 1], 0);
     int receives = HAS(FROM) && HAS(COMM) && route->arity > 4; /* MPI_Probe does not */
     int tells_source = receives && from == ANY_PEER && !HAS(NEW_REQUEST) && STATUS > 1;
     if (receives && !tells_source)
-        count_message(entry.thread, from, args[route->at[FROM] + 1], 1);
+        count_message(entry->thread, comm, from, (int)args[route->at[FROM] + 1], 1);
     if (HAS(TO) && HAS(FROM)) {
-        post(entry.thread, to);
-        post(entry.thread, from);
+        post(entry->thread, to);
+        post(entry->thread, from);
     }
-    int result = blocking(&entry, route, args, peer);
+    int result = blocking(entry, route, args, peer, start);
     /* MPI_Waitall and MPI_Sendrecv end an exchange. The next request begins a new set. */
     if ((HAS(REQUESTS) && HAS(HOW_MANY) && route->arity == 3) || (HAS(TO) && HAS(FROM)))
-        entry.thread->kept = 0;
+        entry->thread->kept = 0;
     if (unlikely(result))
-        return leave(&entry, result);
+        return leave(entry, result);
     if (unlikely(tells_source)) {
         const int *source = (const int *)STATUS + abi.source_in_status; /* the tag follows it */
-        from = translate_rank(entry.thread, handle_of(ARG(COMM)), 0, source[0]);
-        count_message(entry.thread, from, (word)source[1], 1);
-        entry.thread->gap_messages = entry.thread->record->messages;
+        from = translate_rank(entry->thread, comm, 0, source[0]);
+        count_message(entry->thread, comm, from, source[1], 1);
+        entry->thread->gap_messages = entry->thread->record->messages;
     }
     if (route->simple) {
         if (!(HAS(TO) && (int)ARG(TO) == abi.proc_null))
-            add_message(&entry, simple_bytes(entry.site, route, args), to);
+            add_message(entry, simple_bytes(entry->site, route, args), to);
     } else if (route->volume != NOTHING) {
-        add_message(&entry, bytes_sent(entry.thread, route->stored, args), to);
+        add_message(entry, bytes_sent(entry->thread, route->stored, args), to);
     }
     if (HAS(NEW_REQUEST))
-        note_request(entry.thread, handle_at(ARG(NEW_REQUEST), 0), peer);
-    return leave(&entry, result);
+        note_request(entry->thread, handle_at(ARG(NEW_REQUEST), 0), peer);
+    return leave(entry, result);
+}
+
+INLINE int count_call(const struct route *route, const word *args, word caller)
+{
+    struct entry entry;
+    return find_site(&entry, route, caller) ? count_found(&entry, route, args, 0)
+                                            : forward(route, args);
 }

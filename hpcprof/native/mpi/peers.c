@@ -23,9 +23,10 @@ void start_peers(void)
     mpi.Comm_rank(abi.world, &world_rank);
     mpi.Comm_size(abi.world, &world_size);
     world = (struct group){.size = world_size, .local_size = world_size, .rank = world_rank};
+    world.name = name_of_communicator(abi.world);
     static uint32_t *kept; /* for good, as a thread may still count in them once they are unsure */
     message_counts = kept = kept ? kept : calloc((size_t)world_size, sizeof *kept);
-    alone = (struct group){.size = 1, .local_size = 1};
+    alone = (struct group){.size = 1, .local_size = 1, .name = name_of_communicator(abi.self)};
 }
 
 void stop_peers(void)
@@ -61,7 +62,7 @@ static int get_members(word handle, int is_window, int is_inter, word *members)
 
 static struct group *describe_group(word handle, int is_window)
 {
-    struct group head = {.n_neighbors = -1};
+    struct group head = {.n_neighbors = -1, .name = is_window ? 0 : name_of_communicator(handle)};
     word members;
     if (!is_window &&
         (mpi.Comm_test_inter(handle, &head.is_inter) || mpi.Comm_rank(handle, &head.rank) ||
@@ -125,7 +126,8 @@ struct group *group_of(struct thread *thread, word handle, int is_window)
     }
     int is_predefined = group == &world || group == &alone;
     if (group)
-        *known = (struct known_group){handle, present, group, is_predefined ? 0 : group->size};
+        *known = (struct known_group){handle, present, group, is_predefined ? 0 : group->size,
+                                      (uint32_t)(group->name >> 32)};
     return group;
 }
 

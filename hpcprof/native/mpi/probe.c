@@ -76,9 +76,10 @@ static void open_ledger(int is_starting)
 static void watch_mpi(void)
 {
     if (!is_routed && ledger) {
+        name_world(1, 1);
+        start_trace();
         start_peers();
         start_polls();
-        start_trace();
         route_calls(NULL);
         is_routed = 1;
     } else if (!is_routed && finalize_callback) {

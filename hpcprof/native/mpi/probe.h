@@ -11,6 +11,7 @@
  *   peers.c    world ranks, and what is known of requests
  *   threads.c  each thread's records, made at first use
  *   trace.c    recording each call and message, under --trace
+ *   communicators.c  a name for each, alike on all its members
  */
 #pragma once
 
@@ -173,7 +174,7 @@ struct group {
     int local_size, rank, is_inter;
     int n_neighbors;           /* -1 until asked */
     uint64_t absent_neighbors; /* bits: past the edge of a Cartesian grid */
-    uint64_t trace_name;       /* under --trace, once a message has used it */
+    uint64_t name;             /* see communicators.c; 0 for a window */
     int world_ranks[];         /* plus two, so that 0 is one not yet asked for */
 };
 
@@ -181,9 +182,10 @@ struct group {
 struct persistent {
     int64_t bytes;
     int to, waits_for;
+    struct tally *tally; /* of a collective */
 };
 
-#define NOT_PERSISTENT ((struct persistent){NO_MESSAGE, NO_PEER, NO_PEER})
+#define NOT_PERSISTENT ((struct persistent){NO_MESSAGE, NO_PEER, NO_PEER, NULL})
 
 struct thread;
 
@@ -199,6 +201,18 @@ struct persistent find_persistent(word request);
 extern int world_rank, world_size;
 extern uint32_t *message_counts; /* by world rank: see `count_message`; none once they are unsure */
 extern uint64_t group_generation;
+
+/* ---- communicators.c ---- */
+
+void name_world(uint64_t world, uint64_t alone);
+uint64_t name_of_communicator(word comm); /* 0: not known */
+
+/* Never 0. */
+INLINE uint64_t stir(uint64_t hash, uint64_t value)
+{
+    hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15u + value;
+    return (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9u | 1;
+}
 
 /* ---- bytes.c ---- */
 
@@ -239,7 +253,8 @@ struct thread {
         word handle;
         uint64_t generation;
         struct group *group;
-        int n_translated; /* the length of its world_ranks */
+        int n_translated;   /* the length of its world_ranks */
+        uint32_t tag_shift; /* see `count_message` */
     } groups[16];
     struct thread *next_idle;
     struct thread_record spare_record; /* written, and never read, once the ledger is full */
@@ -256,6 +271,7 @@ struct self {
 extern __thread struct self self __attribute__((tls_model("initial-exec")));
 extern struct mpi_ledger *counting; /* none: calls pass straight through */
 extern int use_cycles;
+extern int has_other_threads; /* than the first one to call MPI */
 
 /* What a wrapper leaves in its frame, by which a nested call knows that the frame is live. */
 #define LIVE_FRAME ((word)0x6870632d70726f66u)
@@ -284,6 +300,7 @@ INLINE uint64_t site_key(const struct route *route, word caller)
 typedef int kind(const struct route *route, const word *args, word caller);
 
 kind on_call, on_poll, on_prepare, on_start, on_free, on_abort, on_finalize;
+kind on_make_child, on_make_anew, on_unmake;               /* communicators.c */
 kind on_file, on_file_open, on_file_close, on_file_delete; /* files.c */
 void tell_file_probe(int is_starting_or_ending_mpi);
 

@@ -7,7 +7,7 @@
 
 __thread struct self self;
 struct mpi_ledger *counting;
-int use_cycles;
+int use_cycles, has_other_threads;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
@@ -59,8 +59,10 @@ static void join_ledger(struct thread *thread, struct mpi_ledger *ledger)
     map_clear(&thread->peers, NULL);
     *thread = (struct thread){.ledger = ledger, .random = 1};
     uint64_t number = take(&ledger->status.n_threads, 1);
-    if (number) /* the threads' messages would be counted as one's */
+    if (number) { /* the threads' messages would be counted as one's */
         message_counts = NULL;
+        has_other_threads = 1;
+    }
     thread->record = number < MAX_THREADS ? &ledger->threads[number] : &thread->spare_record;
 }
 

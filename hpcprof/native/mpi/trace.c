@@ -5,15 +5,11 @@
 
 #include "trace_calls.h"
 
+#define THREAD_MULTIPLE 3 /* in both families */
+
 int is_tracing;
 
 static const char *const takers[] = {
-    [MAKE_CHILD] = " Comm_create Comm_dup Comm_dup_with_info Comm_idup Comm_idup_with_info"
-                   " Comm_split Comm_split_type Intercomm_merge Cart_create Cart_sub Graph_create"
-                   " Dist_graph_create Dist_graph_create_adjacent ",
-    [MAKE_ANEW] = " Comm_create_group Comm_create_from_group Intercomm_create"
-                  " Intercomm_create_from_groups ",
-    [UNMAKE] = " Comm_free Comm_disconnect ",
     /* A matched probe takes its message, and is where the receiver waits. */
     [EXCHANGE] = " Send Bsend Rsend Ssend Isend Ibsend Irsend Issend Recv Irecv Mprobe Improbe"
                  " Sendrecv Isendrecv Sendrecv_replace Isendrecv_replace ",
@@ -63,7 +59,12 @@ void start_trace(void)
         OWN_COPIES(TAKE_OWN_COPY)
     }
     test_cancelled = find_symbol("PMPI_Test_cancelled");
-    start_communicators();
+    int (*query_thread)(int *) = find_symbol("PMPI_Query_thread"), level, size = 1;
+    has_threads = !query_thread || query_thread(&level) || level >= THREAD_MULTIPLE;
+    /* A script may run several MPI programs, one after another. Each has a world of its own. */
+    uint64_t alone = stir(trace->token, (uint64_t)getpid());
+    mpi.Comm_size(abi.world, &size);
+    name_world(size > 1 ? __atomic_add_fetch(&trace->n_worlds, 1, __ATOMIC_RELAXED) : alone, alone);
     is_tracing = 1;
 }
 

@@ -1,5 +1,5 @@
-/* The steps of recording a call. Part of trace.c. They go around the counting, and change nothing
- * in it. A call is recorded as it starts, so that a kill leaves it in the trace. */
+/* The steps of recording a call. Part of trace.c. They go around the counting.
+ * A call is recorded as it starts, so that a kill leaves it in the trace. */
 #pragma once
 
 #include "count.h"
@@ -8,9 +8,9 @@
 #define FEW_REQUESTS 32
 #define UNDEFINED (-32766) /* MPI_UNDEFINED, in both families */
 
-/* What a call does to messages and communicators. */
+/* What a call does to messages. */
 enum action {
-    NONE, MAKE_CHILD, MAKE_ANEW, UNMAKE, EXCHANGE, PREPARE, START,
+    NONE, EXCHANGE, PREPARE, START,
     ALL_DONE, ANY_DONE, SOME_DONE, CANCEL, FREE /* these still matter after the span */
 };
 
@@ -35,8 +35,7 @@ struct traced {
     const struct route *route;
     const word *args;
     word caller;
-    struct thread *thread;
-    struct site *site;
+    struct entry *entry;
     uint64_t start;
     uint32_t record; /* 0 outside the span */
     int is_early;
@@ -54,16 +53,16 @@ INLINE int run(struct traced *call, void *status)
         changed[route->arity - 1] = (word)status;
         args = changed;
     }
-    uint64_t bytes = call->site->record->bytes;
+    uint64_t bytes = call->entry->site->record->bytes;
     int result = call->count ? call->count(route, args, call->caller)
-                             : count_call(route, args, call->caller);
-    const struct thread_record *thread = call->thread->record;
+                             : count_found(call->entry, route, args, call->start);
+    const struct thread_record *thread = call->entry->thread->record;
     int was_timed = thread->returned_at >= call->start;
     uint64_t end = was_timed ? thread->returned_at : trace_now();
     if (unlikely(call->is_early) && trace_overlaps(call->start, end))
         call->record = trace_add(RECORD_MPI, name_of(route), call->start, 0, 0, NO_PEER);
     if (call->record) {
-        record_at(call->record)->amount = call->site->record->bytes - bytes;
+        record_at(call->record)->amount = call->entry->site->record->bytes - bytes;
         record_at(call->record)->detail = was_timed ? (int)thread->peer : NO_PEER;
         trace_end(call->record, end);
     }
@@ -79,11 +78,11 @@ INLINE int exchange(struct traced *call)
     const word *args = call->args;
     struct message out = {0}, in = {0};
     if (HAS(TO)) {
-        out = describe(call->thread, route, args, TO);
+        out = describe(call->entry, route, args, TO);
         note_posted(&out, call->record, call->is_early);
     }
     if (HAS(FROM)) {
-        in = describe(call->thread, route, args, FROM);
+        in = describe(call->entry, route, args, FROM);
         if (!HAS(FLAG)) /* most polls find nothing */
             note_posted(&in, call->record, call->is_early);
     }
@@ -105,36 +104,16 @@ INLINE int exchange(struct traced *call)
     return result;
 }
 
-/* The new communicator is the last argument but for a request. */
-static int make_communicator(struct traced *call, enum action action)
-{
-    const struct route *route = call->route;
-    int result = run(call, NULL);
-    if (result)
-        return result;
-    word made = handle_at(call->args[route->arity - 1 - HAS(NEW_REQUEST)], 0);
-    if (action == MAKE_CHILD)
-        name_child(handle_of(call->args[0]), made);
-    else
-        name_by_members(made);
-    return result;
-}
-
 static int prepare(struct traced *call)
 {
     const struct route *route = call->route;
     const word *args = call->args;
     int result = run(call, NULL);
     if (!result) {
-        struct message message = describe(call->thread, route, args, HAS(TO) ? TO : FROM);
+        struct message message = describe(call->entry, route, args, HAS(TO) ? TO : FROM);
         keep_each_start(handle_at(ARG(NEW_REQUEST), 0), &message);
     }
     return result;
-}
-
-INLINE int count_requests(const struct route *route, const word *args)
-{
-    return !ARG(REQUESTS) ? 0 : HAS(HOW_MANY) ? (int)ARG(HOW_MANY) : 1;
 }
 
 /* `few` if it is enough for `count` things. None if memory has run out. */
@@ -201,7 +180,7 @@ INLINE int await_requests(struct traced *call, enum action action)
         statuses = lent = wants_status ? room_for(few_statuses, count, sizeof *few_statuses) : NULL;
     int result = run(call, lent);
 
-    /* Waitany and Testany give one index, and Waitsome and Testsome a count and then the indices. */
+    /* Waitany and Testany give one index. Waitsome and Testsome give a count and indices. */
     const int *answer = action == ALL_DONE ? NULL : (const int *)args[2];
     int n_done = result || (HAS(FLAG) && !*(const int *)ARG(FLAG)) ? 0
                  : action == ALL_DONE                              ? count
@@ -247,30 +226,17 @@ static void forget(word handle)
     keep_each_start(handle, NULL);
 }
 
-/* The site at which the call will be counted, or none if it will not be. */
-INLINE struct site *counted_at(struct traced *call)
-{
-    struct thread *thread = self.thread;
-    volatile word here = 0;
-    if (unlikely(!thread || thread->frame || thread->ledger != counting) &&
-        !(thread = find_thread(&here)))
-        return NULL;
-    word caller = self.fortran_caller ? self.fortran_caller : call->caller;
-    struct site *site = map_get(&thread->sites, site_key(call->route, caller));
-    if (unlikely(!site))
-        site = add_site(thread, call->route->stored, caller);
-    call->thread = thread;
-    return site && site->record ? site : NULL;
-}
-
-/* With no `count`, the call is counted by a copy of the code that is compiled for its route. */
+/* With no `count`, the call is counted by a copy of the code that is compiled for its route. That
+ * copy shares the site and the reading of the clock. */
 INLINE int record_call(kind *count, const struct route *route, const word *args, word caller,
                        enum action action)
 {
-    struct traced call = {.count = count, .route = route, .args = args, .caller = caller};
+    struct entry entry;
+    struct traced call = {
+        .count = count, .route = route, .args = args, .caller = caller, .entry = &entry};
     if (unlikely(action == FREE) && args[0] && LOAD(counting))
         forget(handle_at(args[0], 0));
-    if (unlikely(action == FREE || count == on_finalize || !(call.site = counted_at(&call))))
+    if (unlikely(action == FREE || count == on_finalize || !find_site(&entry, route, caller)))
         return (count ? count : on_call)(route->stored, args, caller);
 
     call.start = trace_now();
@@ -286,13 +252,6 @@ INLINE int record_call(kind *count, const struct route *route, const word *args,
         call.record = trace_add(RECORD_MPI, name_of(route), call.start, 0, 0, NO_PEER);
     }
     switch (action) {
-    case MAKE_CHILD:
-    case MAKE_ANEW:
-        return make_communicator(&call, action);
-    case UNMAKE:
-        if (args[0])
-            set_name(handle_at(args[0], 0), 0);
-        return run(&call, NULL);
     case EXCHANGE:
         return exchange(&call);
     case PREPARE:

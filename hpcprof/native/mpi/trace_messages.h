@@ -12,9 +12,8 @@
  */
 #pragma once
 
-#include "trace_communicators.h"
+#include <sched.h>
 
-#define ANY_TAG (-1) /* in both families */
 #define EARLY ((uint64_t)1 << 63)
 #define MAX_CHANNELS 65536 /* that are counted before the span */
 
@@ -45,6 +44,20 @@ static uint64_t n_pending;
 static int has_begun; /* the counts are in the trace */
 static int (*test_cancelled)(const void *, int *);
 
+static int is_locked;
+static int has_threads = 1; /* that may call MPI at the same time */
+
+INLINE void lock(void)
+{
+    while (has_threads && unlikely(__atomic_exchange_n(&is_locked, 1, __ATOMIC_ACQUIRE)))
+        sched_yield();
+}
+
+INLINE void unlock(void)
+{
+    PUBLISH(is_locked, 0);
+}
+
 INLINE int is_wildcard(const struct message *message)
 {
     return message->source < 0 || message->tag == ANY_TAG;
@@ -56,16 +69,16 @@ INLINE int needs_status(const struct message *message)
 }
 
 /* What the call sends, or receives. The tag always follows the rank. */
-INLINE struct message describe(struct thread *thread, const struct route *route, const word *args,
+INLINE struct message describe(struct entry *entry, const struct route *route, const word *args,
                                enum role role)
 {
     int rank = (int)ARG(role), tag = (int)args[route->at[role] + 1];
     word comm = handle_of(ARG(COMM));
+    struct thread *thread = entry->thread;
     const struct known_group *known = place_of_group(thread, comm);
     struct group *group = likely(is_known(known, comm)) ? known->group : group_of(thread, comm, 0);
-    uint64_t id = group && rank != abi.proc_null ? name_of_communicator(group, comm) : 0;
-    struct entry entry = {.thread = thread};
-    int receiver = !id ? -1 : role == TO ? peer_of(&entry, route, args, TO) : world_rank;
+    uint64_t id = group && rank != abi.proc_null ? group->name : 0;
+    int receiver = !id ? -1 : role == TO ? peer_of(entry, route, args, TO) : world_rank;
     if (receiver < 0)
         return (struct message){0};
     return (struct message){.inbox = stir(id, (uint64_t)receiver),
@@ -146,7 +159,8 @@ INLINE void complete(struct message *message, uint32_t call, const int *status)
         int was_cancelled = 0;
         if (!status || (message->is_cancelling &&
                         (!test_cancelled || test_cancelled(status, &was_cancelled)))) {
-            trace->is_unmatchable |= !message->record;
+            if (!message->record)
+                trace->is_unmatchable = 1;
             return;
         }
         if (was_cancelled) {
@@ -192,8 +206,9 @@ INLINE void await(word handle, struct message *message)
         if (unlikely(has_begun && message->inbox && message->is_early))
             message->record = add_record(message, EARLY + 1, 0);
         /* The one before it was completed unseen, or on another thread just now. */
-        if (unlikely(request->is_pending && request->message.is_early && !request->message.record))
-            trace->is_unmatchable |= request->message.inbox != 0;
+        if (unlikely(request->is_pending && request->message.is_early) &&
+            !request->message.record && request->message.inbox)
+            trace->is_unmatchable = 1;
         n_pending += !request->is_pending;
         request->serial++;
         request->is_pending = 1;

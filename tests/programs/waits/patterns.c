@@ -85,6 +85,24 @@ int main(int argc, char **argv)
             MPI_Ibarrier(world, requests);
             for (done = 0; !done;)
                 MPI_Test(requests, &done, MPI_STATUS_IGNORE);
+        } else if (IS("hidden")) { /* rank 1 waits for rank 0 in two ways that are easily missed */
+            MPI_Comm twin;
+            MPI_Comm_dup(world, &twin);
+            if (rank) { /* the message that comes first has the same tag, but is another one */
+                MPI_Recv(&token, 1, MPI_INT, 0, 0, twin, MPI_STATUS_IGNORE);
+                MPI_Recv(&token, 1, MPI_INT, 0, 0, world, MPI_STATUS_IGNORE);
+            } else {
+                MPI_Isend(&token, 1, MPI_INT, 1, 0, world, requests);
+                stage(1000);
+                MPI_Send(&token, 1, MPI_INT, 1, 0, twin);
+                MPI_Wait(requests, MPI_STATUS_IGNORE);
+            }
+            MPI_Barrier_init(twin, MPI_INFO_NULL, requests);
+            stage(rank ? 0 : 1000);
+            MPI_Start(requests);
+            MPI_Wait(requests, MPI_STATUS_IGNORE);
+            MPI_Request_free(requests);
+            MPI_Comm_free(&twin);
         } else if (IS("file")) { /* rank 0 writes */
             int fd = rank ? -1 : open("checkpoint.dat", O_WRONLY | O_CREAT | O_TRUNC, 0600);
             if (!rank && (write(fd, out, LARGE) != LARGE || close(fd)))

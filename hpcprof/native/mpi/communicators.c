@@ -1,14 +1,11 @@
-/* A name for each communicator, alike on all its members. Part of trace.c.
+/* A name for each communicator, alike on all its members.
  *
  * Its members alone do not tell it: a duplicate has the same ones, and its own order of messages.
  * So one that is made from another is named as that one's nth child. One that only its own members
  * make is named as the nth with those members.
  */
-#pragma once
-
-#include <sched.h>
-
-#define THREAD_MULTIPLE 3 /* in both families */
+#include "count.h"
+#include "trace.h"
 
 struct lineage {
     uint64_t name; /* 0: not known */
@@ -16,26 +13,7 @@ struct lineage {
 };
 
 static struct map by_handle, by_members;
-static int is_locked; /* for these, and for what trace_messages.h keeps */
-static int has_threads = 1; /* that may call MPI at the same time */
-
-INLINE void lock(void)
-{
-    while (has_threads && unlikely(__atomic_exchange_n(&is_locked, 1, __ATOMIC_ACQUIRE)))
-        sched_yield();
-}
-
-INLINE void unlock(void)
-{
-    PUBLISH(is_locked, 0);
-}
-
-/* Never 0. */
-INLINE uint64_t stir(uint64_t hash, uint64_t value)
-{
-    hash = (hash ^ hash >> 29) * 0x9e3779b97f4a7c15u + value;
-    return (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9u | 1;
-}
+static pthread_mutex_t names_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Under the lock. None if memory has run out. */
 static struct lineage *lineage_of(struct map *map, uint64_t key)
@@ -50,45 +28,36 @@ static struct lineage *lineage_of(struct map *map, uint64_t key)
 
 static void set_name(word comm, uint64_t name)
 {
-    lock();
+    pthread_mutex_lock(&names_lock);
     struct lineage *lineage = comm && comm != abi.null_comm ? lineage_of(&by_handle, comm) : NULL;
     if (lineage)
         *lineage = (struct lineage){name, 0};
-    unlock();
+    pthread_mutex_unlock(&names_lock);
 }
 
-/* A script may run several MPI programs, one after another. Each has a world of its own. */
-static void start_communicators(void)
+/* `world` is alike on all its ranks. `alone` is this process's own. */
+void name_world(uint64_t world, uint64_t alone)
 {
-    int (*query_thread)(int *) = find_symbol("PMPI_Query_thread"), level;
-    has_threads = !query_thread || query_thread(&level) || level >= THREAD_MULTIPLE;
-    uint64_t alone = stir(trace->token, (uint64_t)getpid());
-    uint64_t world = world_size > 1 ? __atomic_add_fetch(&trace->n_worlds, 1, __ATOMIC_RELAXED) : 0;
-    set_name(abi.world, stir(world ? world : alone, 0));
+    set_name(abi.world, stir(world, 0));
     set_name(abi.self, stir(alone, 1));
 }
 
-static __attribute__((noinline)) uint64_t look_name_up(word comm)
+uint64_t name_of_communicator(word comm)
 {
-    lock();
+    pthread_mutex_lock(&names_lock);
     const struct lineage *lineage = map_get(&by_handle, comm);
     uint64_t name = lineage ? lineage->name : 0;
-    unlock();
+    pthread_mutex_unlock(&names_lock);
     return name;
-}
-
-INLINE uint64_t name_of_communicator(struct group *group, word comm)
-{
-    return likely(group->trace_name) ? group->trace_name : (group->trace_name = look_name_up(comm));
 }
 
 /* The parts of a split share a name. No rank is in two of them, so no channel is. */
 static void name_child(word parent, word child)
 {
-    lock();
+    pthread_mutex_lock(&names_lock);
     struct lineage *lineage = map_get(&by_handle, parent);
     uint64_t name = lineage && lineage->name ? stir(lineage->name, ++lineage->n_children) : 0;
-    unlock();
+    pthread_mutex_unlock(&names_lock);
     set_name(child, name);
 }
 
@@ -115,17 +84,53 @@ static uint64_t hash_members(int (*get_group)(word, word *), word comm)
     return hash;
 }
 
+/* This can take quadratic time, so only a trace asks for it. */
 static void name_by_members(word comm)
 {
     int is_inter = 0;
     if (!comm || comm == abi.null_comm || mpi.Comm_test_inter(comm, &is_inter))
         return;
-    uint64_t own = hash_members(mpi.Comm_group, comm), world = look_name_up(abi.world);
+    uint64_t own = hash_members(mpi.Comm_group, comm), world = name_of_communicator(abi.world);
     uint64_t other = is_inter ? hash_members(mpi.Comm_remote_group, comm) : 1;
     uint64_t key = stir(world, own + other); /* the same from either side */
-    lock();
+    pthread_mutex_lock(&names_lock);
     struct lineage *alike = own && other ? lineage_of(&by_members, key) : NULL;
     uint64_t name = alike ? stir(key, ++alike->n_children) : 0;
-    unlock();
+    pthread_mutex_unlock(&names_lock);
     set_name(comm, name);
+}
+
+/* The communicator that the call has made, or 0. It is the last argument but for a request. */
+static word make(const struct route *route, const word *args, word caller, int *result)
+{
+    struct entry entry;
+    int is_counted = find_site(&entry, route, caller);
+    *result = on_call(route, args, caller);
+    return is_counted && !*result ? handle_at(args[route->arity - 1 - HAS(NEW_REQUEST)], 0) : 0;
+}
+
+int on_make_child(const struct route *route, const word *args, word caller)
+{
+    int result;
+    word made = make(route, args, caller, &result);
+    if (made)
+        name_child(handle_of(args[0]), made);
+    return result;
+}
+
+int on_make_anew(const struct route *route, const word *args, word caller)
+{
+    int result;
+    word made = make(route, args, caller, &result);
+    if (is_tracing)
+        name_by_members(made);
+    return result;
+}
+
+/* MPI may give the handle to another communicator. */
+int on_unmake(const struct route *route, const word *args, word caller)
+{
+    if (args[0] && LOAD(counting))
+        set_name(handle_at(args[0], 0), 0);
+    return on_call(route, args, caller);
 }
