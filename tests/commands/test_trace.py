@@ -114,7 +114,7 @@ def test_every_call_is_there_and_every_send_leads_to_its_own_receive(passing, tm
 def test_a_span_that_starts_late_has_true_arrows_and_stops_at_its_cap(passing, tmp_path):
     out = tmp_path / "run"
     command = "--trace=3:", "--interval=0.2"
-    job = passing(out, *command, seconds=6, env={"HPCPROF_TRACE_MIB": "0.1"})
+    job = passing(out, *command, seconds=3.2, env={"HPCPROF_TRACE_MIB": "0.1"})
     assert job.stderr.count("at its cap of 100 KiB a rank") == 1, job
     assert "a rank's trace holds 100 KiB" in " ".join(hpcprof.load(out).limits["limit"])
     first = "select min(ts + dur) from slice"

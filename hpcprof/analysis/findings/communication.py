@@ -62,10 +62,12 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     if is_chatty and share >= limits["small_message_share"]:
         code = np.bincount(small["call"], small["counts"]).argmax()
         sender = calls[calls["call"] == run.records.texts(np.array([code]))[0]]
+        what = "MPI" if run.delays_not_observed else "transfer in MPI"
         message = (
             f"a rank sent {n_small:,.0f} messages of under "
-            f"{format_bytes(limits['small_message_bytes'])} on average, and MPI took {seen:.0%} "
-            f"of the run; most went through {_call(run, sender if len(sender) else calls)}"
+            f"{format_bytes(limits['small_message_bytes'])} on average, and {what} took "
+            f"{seen:.0%} of the run; most went through "
+            f"{_call(run, sender if len(sender) else calls)}"
         )
         advice = "Pack them into fewer, larger messages, or reduce several values in one call."
         return Finding("small-messages", who, message, advice, cost_sec)

@@ -38,6 +38,7 @@ class Causes:
 
     is_judged: Array  # in a call or a wait=True region, and known to be waiting or not
     is_skewed: Array  # not judged, because the clocks differ by more than the call lasted
+    is_left_out: Array  # not judged, because its instant is one more than there is time for
     waits: Array
     root: Array  # where it waits: the moment at the end of the chain; else -1
 
@@ -52,7 +53,24 @@ class _Links:
         self.parent = np.full(len(s), -1)
         self.is_sure = np.zeros(len(s), bool)  # else only if the parent is waiting itself
         self.is_unknown = np.zeros(len(s), bool)  # a rank that it may need has not told
+        self.kept_share = 1.0  # of the instants
         self.end = np.where(s.rows["is_open"] > 0, np.inf, s.end + 256)  # spans are rounded down
+
+    def expand(
+        self, rows: Array, owners: Array, listed_for: Array, listed: Array
+    ) -> tuple[Array, Array]:
+        """Pair the owner of each of `rows` with all that is listed for it. `listed_for` is sorted.
+
+        Gives the owners' positions, and their partners. If those are too many, whole instants are
+        left out, so that the chains at the others stay whole.
+        """
+        first = np.searchsorted(listed_for, owners)
+        counts = np.searchsorted(listed_for, owners, "right") - first
+        self.kept_share = min(self.kept_share, _MOST_PAIRS / max(counts.sum(), 1))
+        counts[dither(self.s.instant[rows]) > self.kept_share] = 0
+        position = np.repeat(np.arange(len(owners)), counts)
+        within = np.arange(len(position)) - (np.cumsum(counts) - counts)[position]
+        return position, listed[first[position] + within]
 
 
 @once
@@ -65,14 +83,18 @@ def causes(records: Records) -> Causes:
     _link_pairs(records, links, np.flatnonzero(may_wait & ~in_group))
     in_region = s.rows["kind"] == IN_WAIT_REGION
     _link_regions(links, np.flatnonzero(in_region))
-    is_skewed = may_wait & _is_skewed(records, links)
+    is_left_out = s.in_call & (dither(s.instant) > links.kept_share)
+    is_skewed = may_wait & _is_skewed(records, links) & ~is_left_out
 
-    waits = links.is_sure[_last_of(np.where(links.is_sure, -1, links.parent))] & ~is_skewed
+    waits = links.is_sure[_last_of(np.where(links.is_sure, -1, links.parent))]
+    waits &= ~is_skewed & ~is_left_out
     is_judged = (may_wait | in_region) & ~is_skewed & (waits | ~links.is_unknown)
     is_judged |= s.in_call & (s.needs == NOTHING)
+    is_judged &= ~is_left_out
     onward = np.where(waits & waits[links.parent], links.parent, -1)
     _pass_on(s, links.parent, waits, onward, records.n_ranks)
-    return Causes(is_judged, is_skewed, waits, np.where(waits, links.parent[_last_of(onward)], -1))
+    root = np.where(waits, links.parent[_last_of(onward)], -1)
+    return Causes(is_judged, is_skewed, is_left_out, waits, root)
 
 
 def _last_of(onward: Array) -> Array:
@@ -87,22 +109,6 @@ def _last_of(onward: Array) -> Array:
     return last
 
 
-def _expand(owners: Array, listed_for: Array, listed: Array) -> tuple[Array, Array, Array]:
-    """Pair each of `owners` with all that is listed for it. `listed_for` is sorted.
-
-    Gives the owners' positions, their partners, and which owners were left out as too many.
-    """
-    first = np.searchsorted(listed_for, owners)
-    counts = np.searchsorted(listed_for, owners, "right") - first
-    left_out = np.zeros(len(owners), bool)
-    if (everything := counts.sum()) > _MOST_PAIRS:
-        left_out = dither(np.arange(len(owners))) > _MOST_PAIRS / everything
-        counts[left_out] = 0
-    position = np.repeat(np.arange(len(owners)), counts)
-    within = np.arange(len(position)) - (np.cumsum(counts) - counts)[position]
-    return position, listed[first[position] + within], left_out
-
-
 def _link_collectives(records: Records, links: _Links, rows: Array) -> None:
     """The parent is the member that arrives last, of those that arrive before the call ends."""
     s, table = links.s, records.table("groups")
@@ -115,14 +121,13 @@ def _link_collectives(records: Records, links: _Links, rows: Array) -> None:
     listed_for = np.append(np.ones(records.n_ranks, np.int64), members["group"])
     listed = np.append(np.arange(records.n_ranks), members["rank"])
     size = group[first] >> 32
-    pair_key, rank, _ = _expand(
-        np.where(size == records.n_ranks, 1, group[first]), listed_for, listed
+    pair_key, rank = links.expand(
+        first, np.where(size == records.n_ranks, 1, group[first]), listed_for, listed
     )
     other = s.grid[s.instant[first][pair_key], rank]
     pair_key, other = pair_key[other >= 0], other[other >= 0]
-    links.is_unknown[rows] = (np.bincount(pair_key, minlength=len(first)) < np.maximum(size, 1))[
-        key
-    ]
+    n_told = np.bincount(pair_key, minlength=len(first))
+    links.is_unknown[rows] = (n_told < np.maximum(size, 1))[key]
 
     ahead = number[other] - number[first][pair_key]
     is_absent = (group[other] != group[first][pair_key]) | (ahead < 0)
@@ -159,18 +164,17 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
         return np.asarray(posted[row] >> (world[rank] - world[s.rank[row]]) % 32 & 1 > 0)
 
     named = rows[peer[rows] >= 0]
-    is_any = peer[rows] == ANY_PEER
     several = rows[(peer[rows] < 0) | _is_call(records, s, "MPI_Sendrecv")[rows]]
-    position, rank, left_out = _expand(s.rank[several], *_neighbours(records, rank_of))
-    links.is_unknown[several[left_out]] = True
+    position, rank = links.expand(several, s.rank[several], *_neighbours(records, rank_of))
     row = several[position]
     is_wanted = (peer[row] == ANY_PEER) | has_posted(row, rank)
     row = np.concatenate([named, row[is_wanted]])
     rank = np.concatenate([rank_of[np.minimum(peer[named], n_ranks)], rank[is_wanted]])
     other = np.where(rank >= 0, s.grid[s.instant[row], rank], -1)
     links.is_unknown[row[other < 0]] = True
-    # One that waits for anyone, before anyone has sent it anything.
-    links.is_unknown[np.setdiff1d(rows[is_any], row)] = True
+    # With no rank to ask, it may wait for one that has sent nothing yet, or for a spawned process.
+    has_partner = np.bincount(row, minlength=len(s)) > 0
+    links.is_unknown[several[~has_partner[several]]] = True
     row, other = (values[(other >= 0) & (other != row)] for values in (row, other))
 
     me, its_peer, its_needs = s.rank[row], peer[other], s.needs[other]
@@ -179,9 +183,8 @@ def _link_pairs(records: Records, links: _Links, rows: Array) -> None:
     is_with_me &= s.in_call[other] & (its_peer != WHOLE_GROUP) & (its_needs != FILE)
     is_behind, is_level = _compare_messages(records, s, row, other, world)
     is_with_me = (is_with_me | is_level) & ~is_behind | is_with_me & links.moves_much[other]
-    comes_later = (
-        is_with_me & s.in_call[other] & (s.begin[other] > s.at[row])
-    )  # seen late, by a clock that is behind
+    # It is seen late, by a clock that is behind.
+    comes_later = is_with_me & s.in_call[other] & (s.begin[other] > s.at[row])
     until = np.where(comes_later, s.begin[other], s.end[other])
     holds = (until <= links.end[row]) & (until >= s.at[row]) & (comes_later | ~is_level)
     is_sure = (~is_with_me | comes_later)[holds]

@@ -15,6 +15,7 @@ from hpcprof.text import format_seconds
 
 # The split is not given if more than either of these could not be judged.
 _MOST_DOUBT_OF_CALLS, _MOST_DOUBT_OF_RUN = 0.5, 0.15
+_OFTEN = 10  # samples
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ def split(records: Records) -> Split:
     s, found, calls, n_ranks = samples(records), causes(records), sites(records), records.n_ranks
     spacing_sec, n_sites = s.spacing_ns / 1e9, len(calls.rank)
     counted = s.in_call & (s.site >= 0) & (s.needs != FILE)
-    n_seen, n_judged, n_waits = (
+    n_seen, n_asked, n_judged, n_waits = (
         np.bincount(s.site[counted & chosen], minlength=n_sites)
-        for chosen in (counted, found.is_judged, found.waits)
+        for chosen in (counted, ~found.is_left_out, found.is_judged, found.waits)
     )
     time_sec = np.where(calls.needs == FILE, 0.0, calls.time_sec)
     # A site that no instant fell in is divided as the same call is elsewhere, or as all calls are.
@@ -60,7 +61,7 @@ def split(records: Records) -> Split:
         for chosen in (in_region, in_region & found.waits)
     )
     calls_sec = by_rank(time_sec)
-    doubt_sec = by_rank(time_sec * (n_seen - n_judged) / np.maximum(n_seen, 1))
+    doubt_sec = by_rank(time_sec * (n_asked - n_judged) / np.maximum(n_asked, 1))
     # Only one thread is followed, so the calls of others have far fewer samples than their time.
     expected = time_sec / spacing_sec
     is_unseen = (n_seen < expected / 2 - 3 * np.sqrt(expected)) & (calls.needs != NOTHING)
@@ -68,6 +69,8 @@ def split(records: Records) -> Split:
     smoothed = (by_rank(n_waits) + 1) / (by_rank(n_judged) + 2)
     error_sec = 2 * calls_sec * np.sqrt(smoothed * (1 - smoothed) / (by_rank(n_judged) + 1))
     wait_sec = by_rank(np.nan_to_num(site_wait_sec)) + region_wait_sec
+    # For a site that was often seen and never judged, that would be a guess.
+    site_wait_sec[(n_asked >= _OFTEN) & (n_judged == 0)] = np.nan
     why_not = _why_not(records, calls_sec.sum(), doubt_sec.sum(), unseen_sec.sum())
     if why_not:
         site_wait_sec[:], wait_sec[:], weight_sec[:] = np.nan, np.nan, 0.0
@@ -92,7 +95,7 @@ def _why_not(records: Records, calls_sec: float, doubt_sec: float, unseen_sec: f
     s, common = samples(records), clocks(records)
     ahead_ns = common.offset_ns + common.drift * s.at.max() * np.array([[0], [1]])
     apart_sec = (np.ptp(ahead_ns, axis=1).max() + common.uncertainty_ns.max()) / 1e9
-    n_unjudged = (s.in_call & ~found.is_judged & (s.needs != FILE)).sum()
+    n_unjudged = (s.in_call & ~found.is_judged & ~found.is_left_out & (s.needs != FILE)).sum()
     # Clocks that are far apart leave the ranks few instants in common.
     if found.is_skewed.sum() < n_unjudged / 2 and apart_sec < s.at.max() / 1e10:
         return "too many calls wait for ranks that are unknown, or that have not reported"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import hpcprof
+from hpcprof.analysis.waiting import causes
 from hpcprof.commands import main
 from tests.analysis.waiting.record import RUNS
 from tests.stored.expected import STORED
@@ -76,6 +77,17 @@ def test_waiting_is_charged_to_the_end_of_the_chain(name, late, place, waiters):
     assert set(
         run.moments.query("late_rank == @late")["rank"].value_counts().index[: len(waiters)]
     ) == set(waiters)
+
+
+@pytest.mark.parametrize(("name", "late"), [("halo", 1), ("halves", 3)])
+def test_a_job_too_large_to_judge_at_every_instant_still_has_its_split(name, late, monkeypatch):
+    whole = load(name).waits
+    monkeypatch.setattr(causes, "_MOST_PAIRS", 400)
+    run = hpcprof.load(RECORDED / f"{name}.h5")
+    assert run.delays_not_observed is None
+    assert "communication" in set(run.timeline["state"])  # some instants were left out
+    assert run.waits["wait_sec"].sum() == pytest.approx(whole["wait_sec"].sum(), rel=0.1)
+    assert run.waits["caused_sec"][late] > 0.8 * run.waits["caused_sec"].sum()
 
 
 def test_the_time_at_stake_is_what_even_work_would_save():

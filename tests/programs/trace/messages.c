@@ -2,7 +2,7 @@
  * number is also the size of a broadcast to nobody, just before the send and just after the
  * receive. So a trace shows the true pairs, whatever arrows are drawn.
  *
- * usage: messages [SECONDS]   repeats all of it for that long; at least once */
+ * usage: messages [SECONDS]   does all of it once; or for that long, and then 40 times more */
 #include <mpi.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -140,7 +140,8 @@ int main(int argc, char **argv)
     MPI_Comm_split(world, rank == 1, rank, &pair);
     MPI_Intercomm_create(pair, 0, world, rank != 1, 0, &between);
     MPI_Intercomm_merge(between, rank == 1, &merged);
-    double end = MPI_Wtime() + (argc > 1 ? atof(argv[1]) : 0);
+    double seconds = argc > 1 ? atof(argv[1]) : 0, end = MPI_Wtime() + seconds;
+    int more_rounds = seconds ? 40 : 0; /* after that time, however slow the machine is */
     for (int goes_on = 1; goes_on;) {
         out_of_order(one, other);
         MPI_Barrier(world);
@@ -152,7 +153,7 @@ int main(int argc, char **argv)
         from_anyone(merged, 1);
         if (rank != 2) /* each is rank 0 on its own side */
             send(0, 5, between), receive(0, 5, between);
-        goes_on = MPI_Wtime() < end;
+        goes_on = MPI_Wtime() < end || more_rounds-- > 0;
         MPI_Allreduce(MPI_IN_PLACE, &goes_on, 1, MPI_INT, MPI_MIN, world);
         usleep(2000);
     }
