@@ -62,7 +62,7 @@ def text_io(run: RunState, steady: Steady) -> Finding | None:
 def _files(run: RunState, who: tuple[int, ...], kind: str, sec: float) -> str | None:
     """Words for where the text went or came from; None if so much text was never moved."""
     column, verb = ("bytes_written", "wrote") if kind == FORMATTING else ("bytes_read", "read")
-    least_bytes, subject_ = sec * _LEAST_BYTES_PER_SEC, "they" if who[1:] else "it"
+    least_bytes, they = sec * _LEAST_BYTES_PER_SEC, "they" if who[1:] else "it"
     rows = run.files[run.files["rank"].isin(who) & run.files["kind"].isin(["file", "pattern"])]
     rows = rows[rows[column] > 0]
     files = summarise(rows) if len(rows) else rows
@@ -72,13 +72,13 @@ def _files(run: RunState, who: tuple[int, ...], kind: str, sec: float) -> str | 
         files = files[files[column] >= files[column].max() / 5].nlargest(_MOST_FILES, column)
         named = (_file_words(file, column) for _, file in files.iterrows())
         joint = f" {'to' if kind == FORMATTING else 'from'} "
-        return f"{subject_} {verb} " + " and ".join(joint.join(pair) for pair in named)
+        return f"{they} {verb} " + " and ".join(joint.join(pair) for pair in named)
     ranks = run.ranks[run.ranks["rank"].isin(who)]
     moved = ranks["write_bytes" if kind == FORMATTING else "read_bytes"].sum()
     seen = run.files[run.files["rank"].isin(who) & (run.files["kind"] != "not-observed")]
     if (rest := moved - seen[column].sum()) < least_bytes:
         return None
-    return f"{subject_} {verb} {format_bytes(rest)} through a pipe, a terminal or unobserved files"
+    return f"{they} {verb} {format_bytes(rest)} through a pipe, a terminal or unobserved files"
 
 
 def _file_words(file: pd.Series, column: str) -> tuple[str, str]:

@@ -36,7 +36,7 @@ _COLUMNS = (
 )
 
 
-@section(90, ("memory", "node_memory"))
+@section(90, ("memory", "node_memory"), ("growing_processes", "growth_places"))
 def memory(run: RunAnalysis, detail: Detail) -> Section:
     nodes = run.node_memory.sort_values("peak_bytes", ascending=False, kind="stable")
     has_table = detail >= FULL and len(nodes) > 1
