@@ -46,7 +46,7 @@ Stage = dict[str, bytearray]  # by host: one tick's frames of all its ranks
 
 
 def tick_times(hours: float) -> list[float]:
-    """When a recorder ticks: each second, then at 1% of the elapsed time, up to a minute."""
+    """When a recorder ticks: each second at first, and in the end each minute."""
     times = [0.0]
     while times[-1] < hours * 3600:
         times.append(min(times[-1] + tick_interval(times[-1]), hours * 3600))

@@ -62,7 +62,7 @@ def main():
             show(f"hpcc, {part}: slower under {case} by", percents, "%")
             slower.append(statistics.median(percents))
         if MPIP and slower[1] > 0:
-            show(f"hpcc, {part}: of mpiP's slowdown", slower[0] / slower[1], "x", at_most=0.5)
+            show(f"hpcc, {part}: of mpiP's slowdown", slower[0] / slower[1], "x", at_most=0.4)
         elif MPIP:
             print(f"hpcc, {part}: no ratio, as mpiP's slowdown is lost in the noise")
 

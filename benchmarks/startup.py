@@ -1,6 +1,10 @@
 """What hpcprof adds to a job that does nothing: time, files opened and memory."""
 
+import contextlib
+import ctypes
+import os
 import re
+import resource
 import shutil
 import subprocess
 import tempfile
@@ -15,6 +19,9 @@ from tests.support.requires import BIN
 
 MIB = 1 << 20
 ROUNDS = 15
+PR_SET_CHILD_SUBREAPER = 36
+# Two recorders and a writer, with none of hpcprof's own code.
+FLOOR = '"$0" -c pass; "$0" -c pass; OPENBLAS_NUM_THREADS=1 "$0" -c "import os, h5py; os._exit(0)"'
 RUN = [str(BIN / "hpcprof"), "run", "--quiet"]
 MPIEXEC = [str(BIN / "mpiexec"), "-n", "2"]
 SCRIPTS = {
@@ -45,9 +52,20 @@ def seconds(command, folder, until_stamp=False):
     return (float(done.stdout) if until_stamp else time.monotonic()) - began
 
 
-def added(ours, bare, folder, **how):
+def cpu_seconds(command, folder):
+    """Of all processes below the command. One that outlives its parent comes to us to be reaped."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    seconds(command, folder)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def added(ours, bare, folder, clock=seconds, **how):
     cases = {"ours": ours, "bare": bare}
-    times = interleave({k: lambda c=c: seconds(c, folder, **how) for k, c in cases.items()}, ROUNDS)
+    times = interleave({k: lambda c=c: clock(c, folder, **how) for k, c in cases.items()}, ROUNDS)
     return [a - b for a, b in zip(times["ours"], times["bare"], strict=True)]
 
 
@@ -86,6 +104,10 @@ def main():
         show("a script's first line comes later by", [s * 1e3 for s in delay], "ms", at_most=150)
         fixed = added([*MPIEXEC, *RUN, "nothing.py"], [*MPIEXEC, PYTHON, "nothing.py"], folder)
         show("fixed cost of a 2-rank mpi4py job that does nothing", fixed, "s", at_most=0.5)
+        ours, bare = [*MPIEXEC, *RUN, "nothing.py"], [*MPIEXEC, PYTHON, "nothing.py"]
+        show("its fixed CPU time", added(ours, bare, folder, cpu_seconds), "s", at_most=0.3)
+        floor = [cpu_seconds(["sh", "-c", FLOOR, PYTHON], folder) for _ in range(ROUNDS)]
+        show("  the floor: three Pythons, of which one imports h5py", floor, "s")
         if shutil.which("strace"):
             ours, bare = files_opened(RUN, folder), files_opened([], folder)
             show("files opened by a rank over the bare program", ours[1] - bare[1], "", at_most=300)

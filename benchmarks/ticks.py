@@ -3,15 +3,33 @@
 Run with arguments, this is `hpcprof` itself, with a clock around each collector.
 """
 
+import contextlib
 import json
 import os
 import sys
+import threading
 import time
+import zlib
 from collections import defaultdict
 
-SETTLED_SEC = 6  # by then the program has started, and its functions are named
+# By then the program has started, and its functions are named.
+SETTLED_SEC = int(os.environ.get("SETTLED_SEC", "6"))
 JOB_SEC = int(os.environ.get("JOB_SEC", "26"))
 WHOLE = "the whole"
+KINDS = {"tick": "a tick", "glance": "a glance", "floor": "a wake-up that only reads and writes"}
+
+
+def keep_reading(pid, times):
+    """The floor: wake each second, read what a tick reads of /proc, and write a block. No more."""
+    names = ("stat", "statm", "status", "io", f"task/{pid}/schedstat", f"task/{pid}/children")
+    files = [os.open(f"/proc/{pid}/{name}", os.O_RDONLY) for name in names]
+    with contextlib.suppress(OSError), open(f"floor-{pid}", "wb", buffering=0) as journal:
+        while True:
+            time.sleep(1 - (time.time() - 0.25) % 1)  # apart from ticks and glances
+            before = time.thread_time()
+            os.listdir(f"/proc/{pid}/task")
+            journal.write(zlib.compress(b"".join(os.pread(fd, 4096, 0) for fd in files)))
+            times.append(time.thread_time() - before)
 
 
 def timed_hpcprof():
@@ -33,6 +51,9 @@ def timed_hpcprof():
 
     def as_round(kind, function):
         def call(recorder, *arguments, **named):
+            if "floor" not in spent:
+                arguments_of_floor = recorder._tree.root, spent["floor"][WHOLE]
+                threading.Thread(target=keep_reading, args=arguments_of_floor, daemon=True).start()
             if recorder.outcome:
                 with open(f"ticks-{os.getpid()}.json", "w") as file:
                     json.dump(spent, file)
@@ -68,9 +89,9 @@ def main():
             settings = {"launcher": "mpirun", "ranks": 2, "env": SPINNING, "cwd": scratch}
             run_job([PYTHON, "-P", __file__, "run", *command], check=True, timeout=900, **settings)
             ranks = [json.loads(path.read_text()) for path in Path(scratch).glob("ticks-*")]
-        for kind in ("tick", "glance"):
+        for kind in KINDS:
             whole_ms = [1e3 * sec for rank in ranks for sec in rank[kind].pop(WHOLE)]
-            show(f"{name}: a {kind}", whole_ms, "ms", at_most=1 if kind == "tick" else None)
+            show(f"{name}: {KINDS[kind]}", whole_ms, "ms", at_most=1 if kind == "tick" else None)
             parts = {part for rank in ranks for part in rank[kind]}
             sums = {p: sum(sum(rank[kind].get(p, ())) for rank in ranks) for p in parts}
             for part in sorted(parts, key=sums.get, reverse=True):

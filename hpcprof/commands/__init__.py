@@ -1,6 +1,7 @@
 """The command line. Each subcommand is a module with `EXAMPLE`, `add_arguments` and `main`."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -74,8 +75,11 @@ def _dispatch(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and turn its errors into one line and an exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "run":
+        gc.disable()  # imports make no garbage. The recorder turns it on again after its own
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        status = _dispatch(argv)
         sys.stdout.flush()
     except HpcprofError as error:
         return _refuse(str(error), error.exit_status)
@@ -87,6 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.enable()
     return status
 
 

@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="kept with the run; hardware, version, backend and model feed `aggregate`",
     )
-    add("--interval", metavar="S", help="seconds a tick; default: 1%% of the elapsed, 1 to 60")
+    add("--interval", metavar="S", help="seconds a tick; default: from 1 to 60, as the run grows")
     add("--gather", metavar="auto|journal", help="journal: never use the program's MPI")
     add("--cprofile", action="store_true", help="also run cProfile, which slows Python code")
     add(

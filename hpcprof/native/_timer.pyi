@@ -77,6 +77,12 @@ class StepTally:
     def leave_step(self, optimizer: object, /) -> bool: ...
 
 def create_ledger(kind: int, size_bytes: int, /) -> int: ...
+def die_with_parent() -> None:
+    """Have the kernel kill this process when the thread that forked it ends."""
+
+def instants_between(after_ns: int, last_ns: int, level: int, /) -> list[int]:
+    """The ranks' common instants of that level, in nanoseconds since 1970."""
+
 def clock_pair() -> tuple[int, int]:
     """The cycle counter and CLOCK_MONOTONIC, in nanoseconds, at one moment."""
 

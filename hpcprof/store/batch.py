@@ -60,11 +60,14 @@ def _sections(texts: Texts, rows: Rows) -> bytes:
     for table, packed in rows.items():
         width = ROWS[table].size
         parts.append(SECTION.pack(table, len(packed) // width, width))
+        if len(packed) == width:  # as most are, and one row needs no shuffling
+            parts.append(packed)
+            continue
         # Byte 0 of every row, then byte 1, and so on: counters' high bytes then vanish in zlib.
         # Byte 0, the lowest of the row's number, goes as the step from the row before.
         lowest = packed[::width]
         parts.append(bytes([(b - a) & 255 for a, b in zip(b"\0" + lowest, lowest, strict=False)]))
-        parts.extend(packed[i::width] for i in range(1, width))
+        parts += [packed[i::width] for i in range(1, width)]
     return b"".join(parts)
 
 

@@ -48,7 +48,8 @@ class Sheet:
         table = self._tables[type(values)]
         fields: list[Any] = list(values)
         for column in table.text_columns:
-            fields[column] = self._number_of(fields[column])
+            number = self._texts.get(fields[column])
+            fields[column] = self._number_of(fields[column]) if number is None else number
         row = table.rows.get(key, len(table.packed))
         packed = table.pack(row, *fields)
         if row == len(table.packed):
@@ -92,6 +93,8 @@ class Sheet:
         rows, repeated = {}, {}
         for table in self._tables.values():
             changed = table.changed
+            if not (changed or full):
+                continue
             if changed:
                 rows[table.number] = b"".join([table.packed[row] for row in sorted(changed)])
             if (with_series if table.is_series else full) and len(changed) < len(table.packed):
@@ -128,14 +131,14 @@ class Sheet:
             self.put(key, Fact(key, value))
 
     def _number_of(self, text: str) -> int:
-        if text not in self._texts:
-            if len(self._encoded) >= MAX_TEXTS or self._text_bytes >= MAX_ALL_TEXT_BYTES:
-                self.limit_hit(
-                    f"a rank keeps {MAX_TEXTS:,} names, or {MAX_ALL_TEXT_BYTES >> 20} MiB of them; "
-                    f"later ones read {FOLDED}"
-                )
-                return self._texts[FOLDED]
-            self._text_bytes += self._add_text(text)
+        """Of a new text."""
+        if len(self._encoded) >= MAX_TEXTS or self._text_bytes >= MAX_ALL_TEXT_BYTES:
+            self.limit_hit(
+                f"a rank keeps {MAX_TEXTS:,} names, or {MAX_ALL_TEXT_BYTES >> 20} MiB of them; "
+                f"later ones read {FOLDED}"
+            )
+            return self._texts[FOLDED]
+        self._text_bytes += self._add_text(text)
         return self._texts[text]
 
     def _add_text(self, text: str) -> int:

@@ -108,13 +108,13 @@ def pending_signals(pid: Pid) -> int:
 
 def io_bytes(pid: Pid, read: Read = read) -> tuple[int, int]:
     """What its read calls and its write calls have moved, on descriptors of any kind."""
-    _, read_bytes, _, write_bytes = read(f"{pid}/io").split()[:4]
-    return int(read_bytes), int(write_bytes)
+    return io_and_stored_bytes(pid, read)[:2]
 
 
-def stored_bytes(pid: Pid, read: Read = read) -> int:
-    """What it has written for a disk, or for a network file system that caches."""
-    return int(read(f"{pid}/io").split()[11])
+def io_and_stored_bytes(pid: Pid, read: Read = read) -> tuple[int, int, int]:
+    """Those two, and what it has written for a disk, or for a network file system that caches."""
+    fields = read(f"{pid}/io").split()
+    return int(fields[1]), int(fields[3]), int(fields[11])
 
 
 def system_call(pid: Pid, read: Read = read) -> tuple[int, int]:

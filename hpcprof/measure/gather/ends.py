@@ -5,8 +5,8 @@ warning for each message still unmatched at MPI_Finalize, so the ends also part 
 rank's last message says goodbye, and rank 0, if it has to leave first, tells the rest to stop.
 """
 
+import _socket
 import ctypes
-import socket
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +22,7 @@ _RECEIVER_LINGER_SEC = 1.0  # it would spend this in MPI_Finalize anyway, waitin
 
 
 class _End:
-    def __init__(self, mpi: Any, comm: Any, stream: socket.socket) -> None:
+    def __init__(self, mpi: Any, comm: Any, stream: _socket.socket) -> None:
         self._mpi, self._comm, self._stream = mpi, comm, stream
         self._started = time.monotonic()
         self._recorder_gone = False
@@ -72,7 +72,7 @@ class _End:
 
 
 class Sender(_End):
-    def __init__(self, mpi: Any, comm: Any, stream: socket.socket) -> None:
+    def __init__(self, mpi: Any, comm: Any, stream: _socket.socket) -> None:
         super().__init__(mpi, comm, stream)
         self._gap_sec = comm.Get_size() / MESSAGES_PER_SEC
         self._next_send = 0.0
@@ -115,7 +115,7 @@ class Sender(_End):
 
 
 class Receiver(_End):
-    def __init__(self, mpi: Any, comm: Any, stream: socket.socket) -> None:
+    def __init__(self, mpi: Any, comm: Any, stream: _socket.socket) -> None:
         super().__init__(mpi, comm, stream)
         self._active = set(range(1, comm.Get_size()))
 
@@ -137,7 +137,7 @@ class Receiver(_End):
             self._keep(frames)
         try:
             if self._waiting:
-                del self._waiting[: self._stream.send(self._waiting, socket.MSG_NOSIGNAL)]
+                del self._waiting[: self._stream.send(self._waiting, _socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except OSError:

@@ -1,11 +1,11 @@
 """The gather: a thread that carries this rank's batches to rank 0 through the program's MPI."""
 
+import _socket
 import _thread
 import contextlib
 import functools
 import os
 import select
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _running: "_Gather | None" = None
 class _Gather:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._mpi = mpi
-        self._stream, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_STREAM)
+        self._stream, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
         link.tell(protocol.GATHER, theirs.fileno())
         theirs.close()
         self._stream.setblocking(False)
@@ -70,7 +70,7 @@ class _Gather:
                     link.tell(protocol.BATCH, wait_sec=0.5)
                     self._end.finish()
         finally:
-            self._stream.shutdown(socket.SHUT_RDWR)
+            self._stream.shutdown(_socket.SHUT_RDWR)
             self.close()
 
     def close(self) -> None:

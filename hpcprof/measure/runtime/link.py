@@ -1,8 +1,8 @@
 """This process's link to its rank's recorder."""
 
+import _socket  # `socket` would cost every rank 3 ms and three more files
 import contextlib
 import os
-import socket
 import sys
 from collections.abc import Callable
 
@@ -64,12 +64,13 @@ def tell(message: bytes, fd: int | None = None, wait_sec: float = 0.0, to: str =
         return False
     rights = []
     if fd is not None:
-        rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)))
+        rights.append((_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder)))
     try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        with contextlib.closing(connection):
             connection.setblocking(False)
             connection.connect("\0" + address)
-            connection.sendmsg([message], rights, socket.MSG_NOSIGNAL)
+            connection.sendmsg([message], rights, _socket.MSG_NOSIGNAL)
             if wait_sec:
                 connection.settimeout(wait_sec)
                 connection.recv(1)

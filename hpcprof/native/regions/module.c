@@ -1,6 +1,11 @@
 /* The module hpcprof.native._timer. _timer.pyi describes its functions. */
 #include "timer.h"
 
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "../core/instants.h"
+
 static PyObject *regions, *make_region;
 
 static PyObject *clock_pair(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
@@ -116,6 +121,28 @@ static PyObject *create_ledger(PyObject *Py_UNUSED(module), PyObject *args)
     return PyLong_FromLong(fd);
 }
 
+static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL, 0ul, 0ul, 0ul);
+    Py_RETURN_NONE;
+}
+
+static PyObject *instants_between(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned long long at_ns, last_ns;
+    unsigned level;
+    if (!PyArg_ParseTuple(args, "KKI", &at_ns, &last_ns, &level))
+        return NULL;
+    PyObject *found = PyList_New(0);
+    while (found && (at_ns = instant_after(at_ns, level)) <= last_ns) {
+        PyObject *instant = PyLong_FromUnsignedLongLong(at_ns);
+        if (!instant || PyList_Append(found, instant))
+            Py_CLEAR(found);
+        Py_XDECREF(instant);
+    }
+    return found;
+}
+
 IN_TURN(attach)
 IN_TURN(find_probe)
 IN_TURN(thread_wait_sec)
@@ -125,6 +152,8 @@ IN_TURN(add_epoch)
 
 static PyMethodDef functions[] = {
     {"create_ledger", create_ledger, METH_VARARGS, NULL},
+    {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
+    {"instants_between", instants_between, METH_VARARGS, NULL},
     {"clock_pair", clock_pair, METH_NOARGS, NULL},
     {"memory_barrier", memory_barrier, METH_NOARGS, NULL},
     {"attach", attach_in_turn, METH_O, NULL},

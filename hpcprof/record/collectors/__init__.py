@@ -6,23 +6,28 @@ config, and the variable `HPCPROF_COLLECT_<SETTING>`. A collector's module loads
 
 from typing import NamedTuple
 
+RECORDS = "records"  # for `awaits`, where a collector has no ledger
+
 
 class Listed(NamedTuple):
     where: str  # a module of this package, and the class in it
     setting: str | None = None  # None: it is always on
     is_on: bool = True  # unless the user says otherwise
     once_per_slurm_job: bool = False
+    # Many jobs never need it. So it loads only with the first ledger of this kind in wire.ledger,
+    # or with the first record that no loaded collector handles.
+    awaits: str | None = None
 
 
 # In the order in which they run at each tick.
 COLLECTORS = (
-    Listed("mpi.MpiCalls", "mpi"),
-    Listed("regions.RegionCollector", "regions"),
-    Listed("steps.StepCollector", "pytorch"),
+    Listed("mpi.MpiCalls", "mpi", awaits="MPI"),
+    Listed("regions.RegionCollector", "regions", awaits="REGIONS"),
+    Listed("steps.StepCollector", "pytorch", awaits="STEPS"),
     Listed("phases.PhaseCollector"),
-    Listed("scalars.ScalarCollector"),
-    Listed("tasks.TaskCollector"),
-    Listed("torch_calls.TorchCallCollector", "pytorch"),
+    Listed("scalars.ScalarCollector", awaits=RECORDS),
+    Listed("tasks.TaskCollector", awaits=RECORDS),
+    Listed("torch_calls.TorchCallCollector", "pytorch", awaits=RECORDS),
     Listed("stacks.StackCollector", "stacks"),
     Listed("threads.ThreadCollector", "threads"),
     Listed("native.collector.NativeCollector", "native"),

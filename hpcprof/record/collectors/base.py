@@ -97,7 +97,10 @@ class Collector:
         return {}
 
     def glance(self, pids: list[int]) -> None:
-        """A quick look between ticks, for what would be gone by the next. It writes no rows."""
+        """A quick look between ticks, for what would be gone by the next. It writes no rows.
+
+        A tick takes the place of a glance that is due with it.
+        """
 
     def collect(self, tick: Tick) -> None:
         """Put the present totals on the sheet."""

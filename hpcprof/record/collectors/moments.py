@@ -3,10 +3,12 @@
 It comes after the collectors whose spans and sightings it joins. docs/waiting.md has the method.
 """
 
+import math
 import time
 from bisect import bisect_left, bisect_right
 from operator import attrgetter
 
+from hpcprof.native._timer import instants_between
 from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.record.collectors.collectives import Collectives
 from hpcprof.record.collectors.meetings import Meetings
@@ -40,30 +42,29 @@ _WALL, _AT = attrgetter("wall_ns"), attrgetter("at_ns")
 class _Note:
     """What is known so far of one instant."""
 
-    __slots__ = "at_ns code doing file instant is_waiting region row span wall_ns".split()  # noqa: SIM905
+    __slots__ = (
+        "at_ns bounds_ns code doing file in_call instant is_waiting region row span wall_ns".split()  # noqa: SIM905
+    )
 
-    def __init__(self, instant: int, row: int, to_wall_ns: int) -> None:
-        self.instant, self.row, self.wall_ns = instant, row, instants.wall_ns(instant)
-        self.at_ns = self.wall_ns - to_wall_ns
+    def __init__(self, wall_ns: int, row: int, to_wall_ns: int) -> None:
+        self.instant, self.row, self.wall_ns = wall_ns >> instants.SLOT_BITS, row, wall_ns
+        self.at_ns = wall_ns - to_wall_ns
         self.span: Span | None = None
+        self.in_call = False
+        self.bounds_ns: tuple[float, float] = 0, math.inf  # of the call, or of the gap
         self.region = self.code = self.doing = self.file = ""
         self.is_waiting = False
 
-    @property
-    def in_call(self) -> bool:
-        return self.span is not None and self.span.start_ns < self.at_ns
-
-    def bounds_ns(self) -> tuple[float, float]:
-        if not (span := self.span):
-            return 0, float("inf")
-        return (span.start_ns, span.end_ns) if self.in_call else (span.gap_ns, span.start_ns)
+    def put_in(self, span: Span, at_ns: int) -> None:
+        self.span, self.at_ns, self.in_call = span, at_ns, span.start_ns < at_ns
+        self.bounds_ns = span[1:3] if self.in_call else span[:2]
 
     def moment(self) -> Moment:
         kind = IN_WAIT_REGION if self.is_waiting else OUTSIDE
         place = self.region, self.code, self.doing, self.file
         if not (span := self.span):
             return Moment(self.instant, kind, -1, -1, 0, -1, NO_PEER, 0, 0, 0, *place)
-        begin_ns, end_ns = self.bounds_ns()
+        begin_ns, end_ns = self.bounds_ns
         times = _brief(int(self.at_ns - begin_ns)), _brief(int(end_ns - self.at_ns))
         if self.in_call:
             what = span.is_open or span.is_polling, span.call, span.peer, span.posted
@@ -90,11 +91,13 @@ class MomentCollector(Collector):
         self._most = instants.most_instants(sheet.n_ranks)
         self._level = self._noted_wall_ns = 0
         self._notes: list[_Note] = []  # in the order of time
+        self._walls_ns: list[int] = []  # theirs, for searching
         self._free_rows: list[int] = []
         self._collectives = Collectives(sheet, self._start_ns)
         self._meetings = Meetings(sheet)
         self._python: list[Sighting] = []
         self._native: list[Sighting] = []
+        self._blocked: list[Sighting] = []  # those of `_native` that found the thread blocked
         self._native_reach_ns = 0
         self._its_to_wall_ns = 0  # by the program's own clock
 
@@ -113,6 +116,7 @@ class MomentCollector(Collector):
             changed.update(self._apply(span, offset_ns))
         self._python = sorted(self._python[-_KEPT_SIGHTINGS:] + tick.python_sightings)
         self._native = sorted(self._native[-_KEPT_SIGHTINGS:] + tick.native_sightings)
+        self._blocked = [sighting for sighting in self._native if not sighting.cpu_ns]
         if tick.native_sightings:
             period_ns = max(sighting.cpu_ns for sighting in self._native)
             self._native_reach_ns = period_ns * 3 // 2 + _QUEUED_NS if period_ns else 0
@@ -137,23 +141,23 @@ class MomentCollector(Collector):
             dropped = {note.row for note in self._notes} - {note.row for note in kept}
             self._free_rows = sorted([*self._free_rows, *dropped], reverse=True)
             self._notes, self._level = kept, level
+            self._walls_ns = [note.wall_ns for note in kept]
 
     def _add_notes(self, now_ns: int, to_wall_ns: int) -> set[_Note]:
         """A wall clock that is set back adds none until it has caught up."""
         first_ns, last_ns = self._noted_ns + to_wall_ns, now_ns + to_wall_ns
         first_ns = max(first_ns - _MOST_STEP_NS, self._noted_wall_ns or first_ns)
         self._noted_ns, self._noted_wall_ns = now_ns, max(last_ns, self._noted_wall_ns)
-        bits, n_known = instants.SLOT_BITS + self._level, len(self._notes)
-        for cell in range(first_ns >> bits, (last_ns >> bits) + 1):
-            instant = instants.slot_of_cell(cell, self._level)
-            if first_ns < instants.wall_ns(instant) <= last_ns:
-                row = self._free_rows.pop() if self._free_rows else len(self._notes)
-                self._notes.append(_Note(instant, row, to_wall_ns))
+        n_known = len(self._notes)
+        for wall_ns in instants_between(first_ns, last_ns, self._level):
+            row = self._free_rows.pop() if self._free_rows else len(self._notes)
+            self._notes.append(_Note(wall_ns, row, to_wall_ns))
+            self._walls_ns.append(wall_ns)
         return set(self._notes[n_known:])
 
     def _between(self, start_ns: int, end_ns: int, to_wall_ns: int) -> list[_Note]:
-        first = bisect_right(self._notes, start_ns + to_wall_ns, key=_WALL)
-        return self._notes[first : bisect_right(self._notes, end_ns + to_wall_ns, key=_WALL)]
+        first = bisect_right(self._walls_ns, start_ns + to_wall_ns)
+        return self._notes[first : bisect_right(self._walls_ns, end_ns + to_wall_ns, first)]
 
     def _apply(self, span: Span, to_wall_ns: int) -> list[_Note]:
         """A call goes before a gap: MPI's gaps may hold other collectives, and theirs MPI calls."""
@@ -166,36 +170,35 @@ class MomentCollector(Collector):
                 is_news &= not span.is_open or span.start_ns != span.end_ns
                 if not (in_call > note.in_call or (in_call == note.in_call and is_news)):
                     continue
-            note.span, note.at_ns = span, at_ns
+            note.put_in(span, at_ns)
             changed.append(note)
         return changed
 
     def _place(self, note: _Note) -> None:
-        python = None if note.code else _nearest(self._python, note, _PYTHON_REACH_NS)
-        if python:
+        if self._python and not note.code and (python := _nearest(self._python, note)):
             note.code, note.region, note.is_waiting = python.code, python.region, python.is_waiting
             if python.doing in _TOLD_BY_PYTHON and not note.file:
                 note.doing = python.doing
         if note.in_call or note.doing not in ("", "off-cpu") or not self._native:
             return
-        reach_ns, (begin_ns, end_ns) = self._native_reach_ns, note.bounds_ns()
-        native = _nearest(self._native, note, _PYTHON_REACH_NS)
+        reach_ns, (begin_ns, end_ns) = self._native_reach_ns, note.bounds_ns
+        native = _nearest(self._native, note)
         if native and native.cpu_ns and abs(native.at_ns - note.at_ns) <= reach_ns:
             note.doing = "compute"
         elif end_ns - begin_ns > 2 * reach_ns and note.at_ns > self._native[0].at_ns:
             note.doing = "off-cpu"
-            native = _nearest([s for s in self._native if not s.cpu_ns], note, _PYTHON_REACH_NS)
+            native = _nearest(self._blocked, note)
         if native and not self._python:
             note.code = native.code
         elif not self._python:
             note.code = ""
 
 
-def _nearest(sightings: list[Sighting], note: _Note, reach_ns: int) -> Sighting | None:
+def _nearest(sightings: list[Sighting], note: _Note) -> Sighting | None:
     """In the same call, or the same gap."""
-    at_ns, (begin_ns, end_ns) = note.at_ns, note.bounds_ns()
+    at_ns, (begin_ns, end_ns) = note.at_ns, note.bounds_ns
     after = bisect_left(sightings, at_ns, key=_AT)
-    best = None
+    best, reach_ns = None, _PYTHON_REACH_NS
     for sighting in sightings[max(after - 1, 0) : after + 1]:
         if begin_ns <= sighting.at_ns <= end_ns and abs(sighting.at_ns - at_ns) <= reach_ns:
             best, reach_ns = sighting, abs(sighting.at_ns - at_ns)

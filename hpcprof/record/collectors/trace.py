@@ -44,6 +44,7 @@ class TraceCollector(Collector):
     def collect(self, tick: Tick) -> None:
         if not (ledger := self._ledger) or self.rank.is_launcher:
             return
+        self.glance(tick.pids)
         state = trace_ledger.state(ledger.memory)
         self._read_clocks(ledger, state)
         if state.n_pages:

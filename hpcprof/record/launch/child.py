@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
+from hpcprof.native import _timer
 from hpcprof.record.launch.program import Program
 from hpcprof.record.notices import say
 from hpcprof.record.outcome import Outcome
 from hpcprof.record.spawn import inherited_descriptors
 from hpcprof.system import proc
 from hpcprof.wire import protocol
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Child:
@@ -105,11 +104,7 @@ def _let_go_of_descriptors(env: Mapping[str, str]) -> None:
 
 
 def _die_with(parent: int) -> None:
-    # SIGKILL cannot be passed on, so the kernel does it. Only this short-lived fork loads ctypes.
-    with contextlib.suppress(ImportError, OSError):
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    _timer.die_with_parent()  # SIGKILL cannot be passed on, so the kernel does it
     if os.getppid() != parent:
         os._exit(125)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hpcprof.record.collectors import COLLECTORS, OF_TRACE
+from hpcprof.record.collectors import COLLECTORS, OF_TRACE, Listed
 from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
 from hpcprof.store.facts import Key
 from hpcprof.store.sheet import Sheet
@@ -16,6 +16,7 @@ from hpcprof.wire.channel import CAPACITY, Ring
 from hpcprof.wire.records import NewFact, OwnCpu
 
 _OWN_LEDGERS = (ledger.FILES, ledger.TRACE)  # the recorder makes them, and they serve every program
+_ORDER = (*(listed.where for listed in COLLECTORS), *OF_TRACE)
 
 
 class Collectors:
@@ -25,7 +26,7 @@ class Collectors:
         self._program_pid = program_pid
         self._rank, self._sheet = rank, sheet
         self._rate = ledger.CycleRate()
-        self._collectors: list[Collector] = []
+        self._collectors: dict[str, Collector] = {}  # by `where`, in the order in which they run
         self._ledgers: list[ledger.Ledger] = []
         self._addresses: dict[int, tuple[bytes, ...]] = {}  # by pid, when last looked at
         self._channels: list[tuple[ledger.Ledger, Ring]] = []
@@ -34,9 +35,13 @@ class Collectors:
         self._handlers: dict[str, tuple[type, Callable[[Any], None]]] = {}  # by the class's name
         self._listen({NewFact: self._set_fact, OwnCpu: self._add_own_cpu})
         leads_slurm_job = rank.number == 0 and "SLURM_JOB_ID" in os.environ
-        for where, setting, _, once in COLLECTORS:
-            if (setting is None or enabled[setting]) and (leads_slurm_job or not once):
-                self._attempt(where.partition(".")[0], self._create, where)
+        self._unloaded = [
+            listed
+            for listed in COLLECTORS
+            if listed.setting is None or enabled[listed.setting]
+            if leads_slurm_job or not listed.once_per_slurm_job
+        ]
+        self._load(lambda listed: listed.awaits is None)
 
     @property
     def dropped_records(self) -> int:
@@ -90,16 +95,22 @@ class Collectors:
         self._on_each(lambda collector: collector.glance(pids))
 
     def _on_each(self, call: Callable[[Collector], None]) -> None:
-        for collector in list(self._collectors):
+        for where, collector in list(self._collectors.items()):
             if not self._attempt(type(collector).__name__, call, collector):
-                self._collectors.remove(collector)
+                del self._collectors[where]
                 for kind in collector.handlers():
                     del self._handlers[kind.__name__]
+
+    def _load(self, is_due: Callable[[Listed], bool]) -> None:
+        for listed in list(filter(is_due, self._unloaded)):
+            self._unloaded.remove(listed)
+            self._attempt(listed.where.partition(".")[0], self._create, listed.where)
 
     def _create(self, where: str) -> None:
         module, _, name = f"hpcprof.record.collectors.{where}".rpartition(".")
         collector = getattr(importlib.import_module(module), name)(self._rank, self._sheet)
-        self._collectors.append(collector)
+        known = self._collectors | {where: collector}
+        self._collectors = {key: known[key] for key in _ORDER if key in known}
         self._listen(collector.handlers())
 
     def _listen(self, handlers: Handlers) -> None:
@@ -113,7 +124,8 @@ class Collectors:
             self._channels.append((entry, Ring(entry.memory)))
         for where in OF_TRACE if entry.kind == ledger.TRACE else ():
             self._create(where)
-        for collector in self._collectors:
+        self._load(lambda listed: getattr(ledger, listed.awaits or "", None) == entry.kind)
+        for collector in self._collectors.values():
             if collector.ledger_kind == entry.kind:
                 collector.adopt(entry)
 
@@ -123,6 +135,8 @@ class Collectors:
             if not (records := ring.read(1 << 17)):
                 break
             for name, *fields in records:
+                if name not in self._handlers:
+                    self._load(lambda _: True)
                 if name in self._handlers:
                     self._attempt(f"a {name} record", self._handle, name, fields)
 

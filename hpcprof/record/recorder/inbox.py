@@ -1,11 +1,11 @@
 """The recorder's socket, at which the rank's processes hand over ledgers and ask for batches."""
 
+import _socket
 import os
-import socket
 import sys
 from typing import NamedTuple
 
-from hpcprof.system.sockets import pid_of_own_user
+from hpcprof.system.sockets import accept, pid_of_own_user
 
 
 class Message(NamedTuple):
@@ -13,14 +13,14 @@ class Message(NamedTuple):
     text: bytes
     pid: int
     fd: int | None
-    connection: socket.socket  # closing it is the answer
+    connection: _socket.socket  # closing it is the answer
 
 
 class Inbox:
     def __init__(self, address: str = "") -> None:
         # An abstract address has no file, so a kill leaves nothing behind.
         self.address = address or f"hpcprof-{os.urandom(12).hex()}"
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._socket.bind("\0" + self.address)
         self._socket.listen(1024)
         self._socket.setblocking(False)
@@ -32,7 +32,7 @@ class Inbox:
         messages = []
         for _ in range(most):
             try:
-                connection, _ = self._socket.accept()
+                connection = accept(self._socket)
             except BlockingIOError:
                 break
             if message := _receive(connection):
@@ -42,12 +42,12 @@ class Inbox:
         return messages
 
 
-def _receive(connection: socket.socket) -> Message | None:
+def _receive(connection: _socket.socket) -> Message | None:
     if (pid := pid_of_own_user(connection)) is None:
         return None
     connection.settimeout(1)  # the message follows the connection at once
     try:
-        data, rights, _, _ = connection.recvmsg(64, socket.CMSG_LEN(4), socket.MSG_CMSG_CLOEXEC)
+        data, rights, _, _ = connection.recvmsg(64, _socket.CMSG_LEN(4), _socket.MSG_CMSG_CLOEXEC)
     except OSError:
         return None
     fd = int.from_bytes(rights[0][2][:4], sys.byteorder) if rights else None

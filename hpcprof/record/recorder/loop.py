@@ -1,6 +1,7 @@
 """The recorder's loop: at each tick, collect the rank's totals and send a batch."""
 
 import contextlib
+import gc
 import os
 import select
 import threading
@@ -118,6 +119,8 @@ class Recorder:
         self._rows = StatusRows(self.sheet, self.start, sampled)
         self._next_tick = self._next_glance = 0.0
         self._send_batch()
+        gc.freeze()  # what the imports made stays, so no later collection need visit it
+        gc.enable()
         if self._has_writer:
             self.delivery.start_writer()
         ended_by_session = False
@@ -176,16 +179,19 @@ class Recorder:
         batch_now |= bool(outcome or kinds & {protocol.BATCH, protocol.GATHER, protocol.JOIN})
         if batch_now or time.monotonic() >= self._next_tick:
             self._send_batch(outcome, full=protocol.GATHER in kinds)
+            if not outcome and time.monotonic() >= self._next_glance:
+                self._glance(after_tick=True)
         elif time.monotonic() >= self._next_glance:
             self._glance()
         for message in messages:
             message.connection.close()
         return protocol.END in kinds
 
-    def _glance(self) -> None:
+    def _glance(self, after_tick: bool = False) -> None:
         if self.job.config.collectors["resources"]:
             self._tree.glance()
-        self._collectors.glance(self._tree.pids(self._not_the_programs))
+        if not after_tick:
+            self._collectors.glance(self._tree.pids(self._not_the_programs))
         now = time.monotonic()
         pause_sec = ticks.glance_pause_sec(now - self.start, self._interval_sec, time.time())
         self._next_glance = now + pause_sec

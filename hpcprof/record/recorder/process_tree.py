@@ -71,9 +71,8 @@ class ProcessTree:
                 system += stat.system_sec + stat.reaped_system_sec
                 reaped_system += stat.reaped_system_sec
                 held[pid] = Process(stat.parent, stat.is_fork, pages.pages(pid, _files.read))
-                own_read, own_written = proc.io_bytes(pid, _files.read)
-                read, written = read + own_read, written + own_written
-                stored += proc.stored_bytes(pid, _files.read)
+                own_read, own_written, own_stored = proc.io_and_stored_bytes(pid, _files.read)
+                read, written, stored = read + own_read, written + own_written, stored + own_stored
         if not any(process.held.rss_bytes for process in held.values()):
             return None
         self._busiest = max(cpu, key=cpu.__getitem__)
