@@ -52,6 +52,7 @@ def usage(folder: Path) -> Usage | None:
 
 def read(path: Path) -> str:
     try:
-        return path.read_text()
+        with open(path, "rb", buffering=0) as file:  # at every tick, so without a text layer
+            return os.fsdecode(file.read())
     except OSError:
         return ""

@@ -5,7 +5,7 @@ A function raises one of GONE if its process has ended, or if the kernel hides t
 
 import os
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 GONE = (OSError, IndexError, ValueError)
 MAX_OPEN = 128
@@ -15,11 +15,25 @@ _PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
 Pid = int | str  # or "self"
 Read = Callable[[str], bytes]
+Found = TypeVar("Found")
 
 
 def read(name: str) -> bytes:
     with open(f"/proc/{name}", "rb", buffering=0) as file:
         return file.read()
+
+
+def _read_from_start(fd: int) -> bytes:
+    data = b""
+    while len(more := os.pread(fd, 4096, len(data))) > 2048:  # a page at a time
+        data += more
+    return data + more
+
+
+def _list_threads(fd: int) -> list[int]:
+    if not (names := os.listdir(fd)):
+        raise ProcessLookupError  # so that the folder is closed: its pid may be used again
+    return list(map(int, names))
 
 
 class OpenFiles:
@@ -30,13 +44,21 @@ class OpenFiles:
         self._used: set[str] = set()
 
     def read(self, name: str) -> bytes:
+        return self._use(name, _read_from_start)
+
+    def threads(self, pid: Pid) -> list[int]:
+        """As the function `threads`."""
+        try:
+            return self._use(f"{pid}/task", _list_threads)
+        except OSError:
+            return []
+
+    def _use(self, name: str, reader: Callable[[int], Found]) -> Found:
         fd = self._open.pop(name, None)
         if fd is None:
             fd = os.open(f"/proc/{name}", os.O_RDONLY)
         try:
-            data = b""
-            while len(more := os.pread(fd, 4096, len(data))) > 2048:  # a page at a time
-                data += more
+            found = reader(fd)
         except OSError:
             os.close(fd)
             raise
@@ -45,7 +67,7 @@ class OpenFiles:
             self._used.add(name)
         else:
             os.close(fd)
-        return data + more
+        return found
 
     def close_unused(self) -> None:
         """Close those not read since the last call."""

@@ -4,6 +4,7 @@ Times are in the ledger's own units. The program writes while this reads, and ma
 on the ledger, so counts are bounded and every index is checked.
 """
 
+import itertools
 import os
 import struct
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _MODULE = struct.Struct("=QQ1008s")
 _SITE = struct.Struct("=3Q488x")
 _PLACE = struct.Struct("=24xqQ32s")
 _SIZES = struct.Struct("=72x55Q")
+_BIN_LOW_BYTES = [(1 << i) >> 1 for i in range(55)]
 _PEER = struct.Struct("=3Q")
 _SPAN = struct.Struct("=3Qq6QIi")
 _THREADS_AT = HEADER.size + _STATUS.size + _TEXTS.size
@@ -134,7 +136,7 @@ class MpiLedger:
     def sizes(self, site: int) -> dict[int, int]:
         """The number of messages, by the least size of each bin that has any."""
         bins = _SIZES.unpack_from(self._memory, _SITES_AT + site * _SITE.size)
-        return {(1 << i) >> 1: count for i, count in enumerate(bins) if count}
+        return dict(itertools.compress(zip(_BIN_LOW_BYTES, bins, strict=True), bins))
 
     def peers(self) -> Iterator[tuple[int, ...]]:
         """World rank, messages and bytes. Each thread has records of its own, so ranks recur."""

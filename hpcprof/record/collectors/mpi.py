@@ -36,6 +36,7 @@ class MpiCalls(Collector):
         self._seen: set[CallSite] = set()
         self._rows: dict[CallSite, int] = {}
         self._n_now_rows = 1
+        self._library: facts.MpiLibrary | None = None  # as on the sheet
         self._was_observed = self._said_not_observed = False
 
     def adopt(self, ledger: ledger.Ledger) -> None:
@@ -82,7 +83,9 @@ class MpiCalls(Collector):
         status = process.reader.status()
         if status.overflowed:
             self.rank.warn("some MPI calls are not counted: too many threads, call sites or peers")
-        self.sheet.fact(facts.MPI, facts.MpiLibrary(version, abi))
+        if (library := facts.MpiLibrary(version, abi)) != self._library:
+            self._library = library
+            self.sheet.fact(facts.MPI, library)
         if status.running_at:
             self._was_observed = True
             if self._said_not_observed:  # of an earlier program in the same script

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -75,8 +75,8 @@ class MpiProcess:
         # What has been added to the totals so far.
         self._sites: dict[int, tuple[int, int, int]] = {}
         self._sizes: dict[int, dict[int, int]] = {}
-        self._messages: Counter[int] = Counter()
-        self._bytes: Counter[int] = Counter()
+        self._messages: dict[int, int] = defaultdict(int)
+        self._bytes: dict[int, int] = defaultdict(int)
         self._abort_elapsed_sec = self.finalize_elapsed_sec = NAN
         self.is_over = False
 
@@ -92,7 +92,7 @@ class MpiProcess:
         self._end = status.finalize_at or status.abort_at or self._now
         if status.finalize_at and math.isnan(self.finalize_elapsed_sec):
             self.finalize_elapsed_sec = self._elapsed_sec(status.finalize_at)
-        open_time: Counter[int] = Counter()
+        open_time: dict[int, int] = defaultdict(int)
         for thread in self._threads:
             open_time[thread.site] += thread.open_time(self._end)
         for number, (counts, units, bytes_sent) in enumerate(sites):
@@ -179,12 +179,13 @@ class MpiProcess:
             self._totals.calls.add(place, counts - old[0], time_ns - old[1], bytes_sent - old[2])
             sizes, old_sizes = self.reader.sizes(number), self._sizes.get(number, {})
             for low_bytes, count in sizes.items():
-                self._totals.sizes.add((place.call, low_bytes), count - old_sizes.get(low_bytes, 0))
+                if more := count - old_sizes.get(low_bytes, 0):
+                    self._totals.sizes.add((place.call, low_bytes), more)
             self._sizes[number] = sizes
 
     def _add_peers(self) -> None:
-        messages: Counter[int] = Counter()
-        sent: Counter[int] = Counter()
+        messages: dict[int, int] = defaultdict(int)
+        sent: dict[int, int] = defaultdict(int)
         for peer, count, size in self.reader.peers():
             if peer < self._status.world_size:
                 messages[peer] += count

@@ -1,5 +1,6 @@
 """One process's MPI calls around the ranks' common instants, for the collector of moments."""
 
+import functools
 import re
 import time
 from collections.abc import Callable
@@ -20,29 +21,34 @@ class MpiSpans:
     def __init__(self, ledger: Ledger, reader: MpiLedger) -> None:
         self._ledger, self._reader = ledger, reader
         self._has_told_of_init = False
-        self._spans: list[Span] = []
+        self._ended: list[tuple[int, ...]] = []  # as the ledger has them
+        self._open: list[Span] = []
 
     def read(self) -> None:
         """The open span is read first, so that one which ends meanwhile is among the others."""
-        last = self._open_spans()
-        for fields in self._reader.spans():
-            *times, to_wall_ns, group, number, posted = fields[:7]
-            *messages, meeting, site, peer = fields[7:]
-            what = IN_MPI, site, peer, posted, group, number, meeting
-            self._spans.append(Span._make((*times, *what, False, False, to_wall_ns, *messages)))
-        self._spans += last
+        self._open = self._open_spans()
+        self._ended = self._reader.spans()
 
     def take(self, find: Callable[[int], tuple[CallSite, int] | None]) -> list[Span]:
         """`find` gives a site's place and its row."""
-        spans, self._spans = self._spans, []
-        for i, span in enumerate(spans):
-            if span.kind == IN_MPI:
-                call, row = (found[0].call, found[1]) if (found := find(span.call)) else ("", -1)
-                spans[i] = span._replace(
-                    call=row,
-                    meeting=span.meeting if span.meeting and _MEETS.match(call) else 0,
-                    is_polling=call.startswith(POLLS),
-                )
+
+        @functools.cache
+        def about(site: int) -> tuple[int, bool, bool]:
+            """Its row, whether its call is a meeting, and whether it polls."""
+            call, row = (found[0].call, found[1]) if (found := find(site)) else ("", -1)
+            return row, bool(_MEETS.match(call)), call.startswith(POLLS)
+
+        spans = []
+        for fields in self._ended:
+            to_wall_ns, group, number, posted = fields[3:7]
+            meeting, site, peer = fields[9:]
+            row, meets, polls = about(site)
+            what = IN_MPI, row, peer, posted, group, number, meeting * meets, False, polls
+            spans.append(Span._make((*fields[:3], *what, to_wall_ns, *fields[7:9])))
+        for span in self._open:
+            row, _, polls = about(span.call)
+            spans.append(span._replace(call=row, is_polling=polls) if span.kind == IN_MPI else span)
+        self._ended, self._open = [], []
         return spans
 
     def _open_spans(self) -> list[Span]:

@@ -53,7 +53,7 @@ class ThreadCollector(Collector):
     def _read(self, pids: list[int]) -> dict[Id, tuple[int, int]]:
         found = {}
         for pid in pids:
-            for tid in proc.threads(pid):
+            for tid in self._files.threads(pid):
                 with contextlib.suppress(*proc.GONE):
                     found[pid, tid] = proc.thread_times_ns(pid, tid, self._files.read)
         return found

@@ -25,6 +25,7 @@ class Collectors:
     ) -> None:
         self._program_pid = program_pid
         self._rank, self._sheet = rank, sheet
+        self._files = proc.OpenFiles()
         self._rate = ledger.CycleRate()
         self._collectors: dict[str, Collector] = {}  # by `where`, in the order in which they run
         self._ledgers: list[ledger.Ledger] = []
@@ -57,6 +58,7 @@ class Collectors:
 
     def finish(self, everything: bool = False) -> None:
         """Stop the clocks of the ledgers whose processes are gone, or have called exec."""
+        self._files.close_unused()
         for pid in {entry.pid for entry in self._ledgers}:
             self._finish_process(pid, everything)
         self._ledgers = [entry for entry in self._ledgers if not entry.finished]
@@ -64,7 +66,7 @@ class Collectors:
     def _finish_process(self, pid: int, is_last: bool) -> None:
         entries = [entry for entry in self._ledgers if entry.pid == pid]
         try:
-            stat = proc.stat(pid)
+            stat = proc.stat(pid, self._files.read)
         except proc.GONE:
             stat = None
         if is_last or stat is None or stat.is_dead:

@@ -120,7 +120,7 @@ class ProcessTree:
     def _count_busy_threads(self, pids: list[int]) -> int:
         now, threads, busy = time.monotonic(), {}, 0
         for pid in pids:
-            for thread in proc.threads(pid):
+            for thread in _files.threads(pid):
                 with contextlib.suppress(*proc.GONE):
                     running, ready = proc.thread_times_ns(pid, thread, _files.read)
                     name = proc.thread_name(pid, thread, _files.read) if ready > running else ""
@@ -149,7 +149,7 @@ def _children(pid: int) -> list[int]:
         with contextlib.suppress(psutil.Error, *proc.GONE):
             return [child.pid for child in psutil.Process(pid).children()]
     found: list[int] = []
-    for thread in proc.threads(pid):
+    for thread in _files.threads(pid):
         with contextlib.suppress(OSError):
             found += proc.children(pid, thread, _files.read)
     return found

@@ -10,8 +10,8 @@ import time
 import zlib
 
 from hpcprof.record.spawn import spawn_helper
-from hpcprof.record.symbols.server import MAX_MESSAGE_BYTES, File, is_own_user
-from hpcprof.record.symbols.source_lines import Line
+from hpcprof.record.symbols import MAX_MESSAGE_BYTES, File, Line
+from hpcprof.system.sockets import pid_of_own_user
 
 _ADDRESSES_IN_A_MESSAGE = 32
 _MAX_FAILURES = 3  # in a row. The server may be ended with the rank that started it.
@@ -103,7 +103,7 @@ class Names:
             spawn_helper(command, os.environ, listener.fileno())
         finally:
             listener.close()
-        if not is_own_user(link):
+        if pid_of_own_user(link) is None:
             self._address += f"-{os.urandom(8).hex()}"
             raise PermissionError
         return link

@@ -17,20 +17,13 @@ import select
 import struct
 import time
 
+from hpcprof.record.symbols import MAX_MESSAGE_BYTES, File
 from hpcprof.record.symbols.elf_file import ElfFile
 from hpcprof.record.symbols.source_lines import Addr2line
 from hpcprof.record.symbols.spelling import readable
+from hpcprof.system.sockets import accept, pid_of_own_user
 
-MAX_MESSAGE_BYTES = 1 << 18
 _UNREADABLE = (OSError, ValueError, LookupError, ImportError, OverflowError, struct.error)
-
-File = tuple[str, int, int]
-
-
-def is_own_user(link: _socket.socket) -> bool:
-    """An abstract socket is open to every user of the node."""
-    peer = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-    return bool(struct.unpack("=iII", peer)[1] == os.geteuid())
 
 
 class _Known:
@@ -88,9 +81,9 @@ class _Server:
         for fd in ready.keys() & self._clients.keys():
             self._serve(fd)
         if 0 in ready:
-            link = _socket.socket(fileno=self._listener._accept()[0])  # type: ignore[attr-defined]
+            link = accept(self._listener)
             link.setblocking(False)
-            if is_own_user(link):
+            if pid_of_own_user(link) is not None:
                 self._clients[link.fileno()] = link, []
         self._look_up_lines(ready)
         return True

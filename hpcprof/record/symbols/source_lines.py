@@ -4,13 +4,12 @@ import os
 import time
 
 from hpcprof.native._symbols import limit_self
+from hpcprof.record.symbols import Line
 from hpcprof.record.symbols.spelling import readable
 
 MAX_BYTES, MAX_CPU_SEC = 1 << 30, 30  # its memory is the job's
 MAX_WALL_SEC = 120
 _SIGKILL = 9
-
-Line = tuple[str, str, int]  # function, file, line
 
 
 class Addr2line:
