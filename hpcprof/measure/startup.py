@@ -91,10 +91,7 @@ def _sample_until_exit() -> None:
 
 def _prepare_gather() -> None:
     from hpcprof.measure.gather import mpi_start
-    from hpcprof.measure.gather import thread as gather
 
-    # Registered before any of the script's, so that it runs after them.
-    atexit.register(gather.stop)
     mpi_start.gather_once_mpi_starts()
 
 
