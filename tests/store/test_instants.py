@@ -2,6 +2,7 @@
 
 import pytest
 
+from hpcprof.native._timer import instants_between
 from hpcprof.store import instants
 from tests.support.compilers import compile_program
 from tests.support.jobs import ROOT, run_job
@@ -25,6 +26,12 @@ def test_thinning_keeps_exactly_the_instants_of_the_higher_level(level):
 def test_instants_do_not_keep_step_with_a_loop(period_ns):
     early = [instants.wall_ns(slot) % period_ns < period_ns / 4 for slot in slots(2, 8192)]
     assert sum(early) / len(early) == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("level", [0, 5])
+def test_the_recorder_finds_the_same_instants(level):
+    expected = [instants.wall_ns(slot) for slot in slots(level)]
+    assert instants_between(expected[0], expected[-1], level) == expected[1:]
 
 
 def test_c_finds_the_same_instants(tmp_path):
