@@ -1,7 +1,7 @@
 /* Reading a running CPython's frames from another thread or process, without the GIL.
  *
- * Any pointer may be stale by the time it is followed. So every read goes through the kernel, which
- * answers a bad address with an error instead of a fault, and what comes back is checked.
+ * Any pointer may be stale by the time it is followed. So every read goes through `peek`, and what
+ * comes back is checked.
  * All that depends on CPython's version is in this file.
  */
 #pragma once
@@ -9,9 +9,7 @@
 #define FRAMES_ARE_KNOWN (PY_VERSION_HEX < 0x030f0000)
 #if FRAMES_ARE_KNOWN
 
-#include "../core/base.h"
-
-#include <sys/uio.h>
+#include "peek.h"
 
 #define Py_BUILD_CORE
 #if PY_VERSION_HEX >= 0x030e0000
@@ -40,6 +38,7 @@
 #define FRAME_INSTRUCTION(frame) ((uintptr_t)(frame).prev_instr)
 #endif
 
+#define CODE_HEAD_BYTES offsetof(PyCodeObject, co_code_adaptive)
 #define PAGE_BYTES 4096 /* the smallest there is: such a block is mapped whole or not at all */
 
 struct frame {
@@ -52,18 +51,6 @@ struct code_place {
     int32_t first_line, offset;
     int64_t pid;
 };
-
-/* The process that is read, and where it has the types that are checked for. */
-static struct peeked {
-    pid_t pid;
-    const void *code_type, *text_type, *bytes_type;
-} peeked;
-
-static int peek(void *to, const void *from, size_t bytes)
-{
-    struct iovec here = {to, bytes}, there = {(void *)from, bytes};
-    return syscall(SYS_process_vm_readv, peeked.pid, &here, 1ul, &there, 1ul, 0ul) == (long)bytes;
-}
 
 /* Up to `most` frames, the innermost first. Gives their number, or -1 if the stack moved. */
 static int read_frames(PyThreadState *thread, struct frame *frames, int most)
@@ -103,10 +90,21 @@ static int read_frames(PyThreadState *thread, struct frame *frames, int most)
     return depth;
 }
 
+/* Before `read_place` is called for each of these frames. */
+static void read_places_ahead(const struct frame *frames, int count)
+{
+    struct iovec codes[MOST_AHEAD];
+    int n = 0;
+    for (int i = 0; i < count && n < MOST_AHEAD; i++)
+        if (!i || frames[i].code != frames[i - 1].code)
+            codes[n++] = (struct iovec){(void *)frames[i].code, CODE_HEAD_BYTES};
+    peek_ahead(codes, n);
+}
+
 static int read_place(struct frame frame, struct code_place *place)
 {
     PyCodeObject code;
-    size_t bytes = offsetof(PyCodeObject, co_code_adaptive);
+    size_t bytes = CODE_HEAD_BYTES;
     if (!peek(&code, (void *)frame.code, bytes) || code.ob_base.ob_base.ob_type != peeked.code_type)
         return 0;
     intptr_t offset = (intptr_t)(frame.instruction - frame.code - bytes) / 2;

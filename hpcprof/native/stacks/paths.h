@@ -71,16 +71,17 @@ static const struct known_place *identify(struct paths *paths, struct frame fram
 
 /* Outer frames seldom change, and reading their code is most of a sample's cost. Code that is freed
  * may be replaced by its like at the same address, so every eighth sample reads it all. */
+static int reads_all(const struct paths *paths) { return paths->n_made % 8 == 0; }
+
 static const struct known_place *recall(struct paths *paths, struct frame frame, int depth)
 {
     const struct known_place *last = paths->last_at_depth[depth];
-    if (last && paths->n_made % 8 && !memcmp(&last->frame, &frame, sizeof frame))
+    if (last && !reads_all(paths) && !memcmp(&last->frame, &frame, sizeof frame))
         return last;
     return paths->last_at_depth[depth] = identify(paths, frame);
 }
 
-/* Turn the frames into paths->path, outermost first. Gives its length, or -1. */
-static int make_path(struct paths *paths, int n_frames, struct site *here)
+static int fill_path(struct paths *paths, int n_frames, struct site *here)
 {
     struct site *path = paths->path;
     const struct known_place *known = NULL;
@@ -112,5 +113,14 @@ static int make_path(struct paths *paths, int n_frames, struct site *here)
         depth = OUTER_DEPTH + 1 + INNER_DEPTH;
     }
     paths->n_made++;
+    return depth;
+}
+
+/* Turn the frames into paths->path, outermost first. Gives its length, or -1. */
+static int make_path(struct paths *paths, int n_frames, struct site *here)
+{
+    read_places_ahead(paths->frames, reads_all(paths) ? n_frames : 0);
+    int depth = fill_path(paths, n_frames, here);
+    peek_ahead(NULL, 0);
     return depth;
 }

@@ -26,6 +26,8 @@ struct sampler {
     const void *region_flag, *mpi_state; /* where the timer and the probe show that it waits */
     size_t mpi_call_offset;
     int state_fd;
+    struct iovec expected[MOST_NOTED]; /* what the last sample read on its way to the frames */
+    int n_expected;
     uint64_t start_ns, charged_ns;
     double cost_ns; /* of a recent sample, waking up included */
 };
@@ -59,15 +61,19 @@ static void take_sample(void)
         struct {
             uint32_t n_waits, path;
         } regions;
+        struct stacks_ledger *ledger = sampler->tree.ledger;
+        uint16_t flags = read_state(&sampler->state_fd, ledger->thread_id);
+        peek_ahead(sampler->expected, sampler->n_expected);
+        noted.count = 0;
         if (!peek(&regions, sampler->region_flag, sizeof regions))
             regions.n_waits = regions.path = 0;
         int waiting = regions.n_waits || target_is_in_call();
-        struct stacks_ledger *ledger = sampler->tree.ledger;
-        uint16_t flags = read_state(&sampler->state_fd, ledger->thread_id);
         flags |= (regions.n_waits ? SEEN_IN_WAIT_REGION : 0) | (waiting ? SEEN_WAITING : 0);
         if (__atomic_load_n(&ledger->collections.since_ns, __ATOMIC_RELAXED))
             flags |= SEEN_COLLECTING;
         int n_frames = read_frames(sampler->target, sampler->paths.frames, MAX_FRAMES);
+        memcpy(sampler->expected, noted.blocks, sizeof noted.blocks);
+        sampler->n_expected = noted.count;
         struct site here = {0, 0, 0};
         int depth = n_frames < 0 ? -1 : make_path(&sampler->paths, n_frames, &here);
         if (depth < 0)
@@ -164,6 +170,7 @@ static PyObject *start(PyObject *module, PyObject *args)
     free(sampler);
     sampler = NULL;
     peeked = (struct peeked){getpid(), &PyCode_Type, &PyUnicode_Type, &PyBytes_Type};
+    peek_ahead(NULL, 0);
     int fd, trial;
     if (!peek(&trial, &running, sizeof trial))
         return PyErr_SetFromErrnoWithFilename(PyExc_OSError, "process_vm_readv");
