@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import subprocess
 from pathlib import Path
 
 from hpcprof.record.outcome import Closing
@@ -20,16 +19,23 @@ def save_line(directory: Path, closing: Closing | None, closing_sec: float) -> N
     if closing is None or closing.status or closing.signal:
         return
     budget_sec = min(closing.elapsed_sec * MOST_OF_RUN, MOST_SEC - closing_sec)
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
+    with contextlib.suppress(OSError, ImportError):
         if budget_sec >= LEAST_SEC and (directory / PROFILE).stat().st_size <= MOST_PROFILE_BYTES:
-            subprocess.run(
-                protocol.module_command("hpcprof", "list", "--save", str(directory)),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                # A timer outlasts exec, and ends the child even if this process is killed.
-                preexec_fn=lambda: _die_after(budget_sec),
-            )
+            _list(directory, budget_sec)
+
+
+def _list(directory: Path, budget_sec: float) -> None:
+    import subprocess  # not at the start of every job
+
+    with contextlib.suppress(subprocess.SubprocessError):
+        subprocess.run(
+            protocol.module_command("hpcprof", "list", "--save", str(directory)),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            # A timer outlasts exec, and ends the child even if this process is killed.
+            preexec_fn=lambda: _die_after(budget_sec),
+        )
 
 
 def _die_after(time_sec: float) -> None:
