@@ -6,7 +6,7 @@ also finds a copy that was compiled into the program.
 
 from dataclasses import replace
 
-from hpcprof.analysis.findings.compute_claims import claim_compute
+from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
@@ -29,7 +29,7 @@ def reference_blas(run: RunState, steady: Steady) -> Finding | None:
     # Of several threads that call it side by side, the main one's part is on the clock.
     sec = rows.groupby("rank")["self_sec"].sum() * ranks["main_work_sec"] / ranks["work_sec"]
     share = sec / run.ranks.set_index("rank")["elapsed_sec"]
-    bound = sec.reindex(share.index)[share >= run.thresholds["blas_share"]]
+    bound = sec[own_share(run, sec) >= run.thresholds["blas_share"]]
     if not _SAVED * bound.max() >= run.thresholds["min_cost_sec"]:
         return None
     who, hottest = numbers(bound.reset_index()), plain.iloc[0]

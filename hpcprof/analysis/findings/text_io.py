@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from hpcprof.analysis.findings.compute_claims import claim_compute
+from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.state.run_state import RunState
@@ -31,7 +31,8 @@ def text_io(run: RunState, steady: Steady) -> Finding | None:
     rows = rows[rows["kind"].isin([FORMATTING, PARSING])]
     sec = rows.groupby("rank")["time_sec"].sum()
     share = sec / run.ranks.set_index("rank")["elapsed_sec"].reindex(sec.index)
-    bound = sec[(share >= run.thresholds["text_share"]) & (sec >= run.thresholds["min_cost_sec"])]
+    of_own = own_share(run, sec)
+    bound = sec[(of_own >= run.thresholds["text_share"]) & (sec >= run.thresholds["min_cost_sec"])]
     if bound.empty:
         return None
     rows = rows[rows["rank"].isin(bound.index)]
@@ -43,7 +44,11 @@ def text_io(run: RunState, steady: Steady) -> Finding | None:
     if by_kind.min() > by_kind.sum() / 4 and len(by_kind) > 1:
         doing = "formatting and parsing text"
     place = run.compute_kinds.set_index("kind")["place"][kind]
-    place = f", mostly in {place}" if place else where(run, who) * (share[bound.index].min() > 0.5)
+    place = f", mostly in {place}" if place else ""
+    if (
+        not place and of_own[bound.index].min() > 0.5
+    ):  # it was in the interpreter, but is most of the work
+        place = where(run, who)
     message = (
         f"{subject(who, run.n_ranks)} spent {share[bound.index].mean():.0%} of the run "
         f"({format_seconds(bound.mean())}) on {doing}{place}; {files}"

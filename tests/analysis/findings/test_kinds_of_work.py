@@ -83,3 +83,10 @@ def test_the_reference_blas_works_in_dgemm_itself(simulate):
     assert found.cost_sec == pytest.approx(45)
     tuned = {"main;dgemm_@libblas.so.3;dgemm_kernel_ZEN@libblas.so.3": 99, "main": 1}
     assert not simulate({}, more=sampled(tuned)).findings
+
+
+def test_python_that_formats_on_its_own_lines_and_on_a_busy_node(simulate):
+    stacks = {"main;PyOS_double_to_string@libpython3.so": 15, "main": 5}
+    files = {"/out/a.csv": {"bytes_written": 90 * MIB, "writes": 900, "write_sec": 0.1}}
+    run = simulate({"cpu": 0.2, "queued": 0.8}, more=sampled(stacks, files=[files]))
+    assert finding(run, "text-io").cost_sec == pytest.approx(15, abs=0.5)
