@@ -33,7 +33,9 @@ def _join_run() -> None:
     if protocol.BOOT_VARIABLE not in os.environ and _was_forked():
         link.note_forked()  # a worker, whose parent has not measured anything yet
         return
-    if protocol.BOOT_VARIABLE not in os.environ and "LOCAL_RANK" in os.environ:
+    # A rank's shell script may run `python -c` first. If that is the rank, its group will tell.
+    may_be_rank = "LOCAL_RANK" in os.environ and sys.argv[:1] != ["-c"]
+    if may_be_rank and protocol.BOOT_VARIABLE not in os.environ:
         from hpcprof.measure.runtime import own_rank
 
         if own_rank.join_by_environment():

@@ -653,6 +653,7 @@ class Loader(NamedTuple):
     restart_sec: float  # starting later passes, and ending passes
     first_sec: float  # the first batches of later passes
     between_sec: float  # the program's own time from one batch to the next
+    is_iterable: int = -1  # its dataset is an IterableDataset
 
 
 @table("checkpoints", 61)

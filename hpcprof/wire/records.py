@@ -51,6 +51,7 @@ class SeenLoader(NamedTuple):
     workers: int
     is_persistent: bool
     batch_size: int
+    is_iterable: bool = False
 
 
 class SavedTask(NamedTuple):

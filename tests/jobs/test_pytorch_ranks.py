@@ -82,20 +82,17 @@ def test_a_hang_under_torchrun_names_each_ranks_collective_and_line(tmp_path):
     torchrun = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command = ["hpcprof", "run", "-o", tmp_path / "run", *torchrun, PROGRAM, tmp_path, "hang"]
 
-    def hang():
+    def deadlocked():
         run = load_if_there(tmp_path / "run") and hpcprof.load(tmp_path / "run", {"hang_sec": 2})
-        return run and run.hang and "barrier" in run.hang.message and run.hang.kind == "deadlock"
+        hang = run and run.hang
+        return hang and hang.kind == "deadlock" and "barrier" in hang.message and (run, hang)
 
     with start_job(command) as job:
         job.wait_until(lambda: job.stdout.count("\n") == 2)
-        job.wait_until(hang, poll_sec=0.5)
-        run = hpcprof.load(tmp_path / "run", {"hang_sec": 2})
-        message = run.hang.message
-    assert (run.n_ranks, run.info["launcher"], run.info["program"]) == (
-        2,
-        "torchrun",
-        "torch_ranks",
-    )
+        run, hang = job.wait_until(deadlocked, poll_sec=0.5)
+    message = hang.message
+    assert (run.n_ranks, run.info["launcher"]) == (2, "torchrun")
+    assert run.info["program"] == "torch_ranks"
     assert (
         f"rank 0 is in barrier #2 of group 1 at main {site('last')}, where rank 1 never" in message
     )

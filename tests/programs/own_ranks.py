@@ -32,10 +32,10 @@ def work(rank):
         time.sleep(0.05)
 
 
-def start(local_rank, **variables):
+def start(local_rank, arguments=sys.argv, **variables):
     variables |= {"LOCAL_RANK": local_rank, "WORLD_SIZE": SIZE, "MASTER_PORT": 1}
     env = os.environ | {name: str(value) for name, value in variables.items()}
-    return subprocess.Popen([sys.executable, *sys.argv], env=env)
+    return subprocess.Popen([sys.executable, *arguments], env=env)
 
 
 if "LOCAL_RANK" in os.environ:
@@ -45,6 +45,7 @@ elif STYLE == "launcher":
         pass
     for _ in range(1 + ("twice" in EXTRA)):
         torchrun = {"TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": 2}
+        start(0, ["-c", "pass"], RANK=2 * NODE, **torchrun).wait()  # a rank's script may ask this
         for rank in [start(i, RANK=2 * NODE + i, **torchrun) for i in range(2)]:
             rank.wait()
 else:

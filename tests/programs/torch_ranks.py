@@ -8,6 +8,7 @@ Each prints its losses and compiled graphs as a line of JSON. Lines that tests n
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 
@@ -76,10 +77,13 @@ def main(rank):
         pool.map(abs, [1])
     plain_calls(rank, pair)
     model, losses = train(rank)
-    said = {"rank": rank, "losses": losses, "graphs": compiled_graphs(model)}
+    said = {"rank": rank, "losses": losses, "graphs": END == ["hang"] or compiled_graphs(model)}
     os.write(1, json.dumps(said).encode() + b"\n")
-    if END == ["raise"] and rank == 1:
-        raise ValueError("planted")
+    if END == ["raise"]:
+        dist.barrier()  # both have printed
+        if rank == 1:
+            raise ValueError("planted")
+        signal.pause()  # were rank 0 to fail too, its parent might end rank 1 first
     if END == ["hang"] and rank == 1:
         model(torch.ones(4, 10)).sum().backward()  # extra
     dist.barrier(pair)  # last

@@ -121,6 +121,11 @@ def _diagnose(run: RunState, loader: Any) -> tuple[str, str]:
         advice += f", with {wanted + 1} cores for each rank ({option}={n_cpus})."
     else:
         advice += f". The rank has cores for that: it needs {option}={n_cpus}."
+    if loader.is_iterable and workers < 2 <= wanted:
+        advice += (
+            " First make the IterableDataset split its samples by `get_worker_info()`, or each "
+            "worker will give all of them."
+        )
     if needed > wanted:
         advice += " That will not be enough: also make each sample cheaper, or prepare it once."
     if is_crowded:

@@ -72,8 +72,10 @@ def slow_steps(records: Records) -> pd.DataFrame:
 def loaders(records: Records) -> pd.DataFrame:
     """Per rank and kind of DataLoader: rank, dataset, dataset_place, place (the line that reads
     it), workers, is_persistent, batch_size, passes, batches, wait_sec (the program's time in it),
-    its parts warm_up_sec, restart_sec and first_sec, and between_sec (between its batches)."""
+    its parts warm_up_sec, restart_sec and first_sec, between_sec (between its batches), and
+    is_iterable (its dataset is an IterableDataset)."""
     frame = records.frame("loaders").astype({"is_persistent": bool})
+    frame["is_iterable"] = frame["is_iterable"] > 0
     frame["batch_size"] = frame["batch_size"].where(frame["batch_size"] > 0)
     return frame
 

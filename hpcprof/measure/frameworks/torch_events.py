@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from itertools import tee
+from itertools import repeat, tee
 from time import monotonic
 from typing import Any
 
@@ -52,7 +52,9 @@ def _note_sizes_directly(iterator: Any, reading: Reading) -> None:
     data = sys.modules["torch"].utils.data
     is_plain = type(iterator).__module__ == data.dataloader.__name__
     if is_plain and type(iterator._index_sampler) is data.BatchSampler:
-        indices, copies = tee(iterator._sampler_iter)
+        # It is looked up for each batch, as a program that resumes an epoch may replace it.
+        samplers = map(operator.attrgetter("_sampler_iter"), repeat(weakref.proxy(iterator)))
+        indices, copies = tee(map(next, samplers))
         noted = zip(indices, map(reading.sizes.append, map(len, copies)), strict=False)
         iterator._next_index = map(operator.itemgetter(0), noted).__next__
 

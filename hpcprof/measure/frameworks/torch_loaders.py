@@ -37,6 +37,7 @@ def describe(iterator: Any) -> SeenLoader:
         int(iterator._num_workers),
         bool(getattr(iterator, "_persistent_workers", False)),
         batch_size if isinstance(batch_size, int) else -1,
+        iterator._dataset_kind == _ITERABLE,
     )
 
 
@@ -50,23 +51,23 @@ def sizer(iterator: Any) -> Callable[[Any], int | None] | None:
     if iterator._drop_last or batch_size == 1:
         return lambda _: batch_size
     if (fetcher := getattr(iterator, "_dataset_fetcher", None)) is not None:
-        fetcher.collate_fn = counting = _CountingCollate(fetcher.collate_fn)
-        return lambda _: counting.size
+        return _count_before_collating(fetcher)
     return SizeFinder(
         batch_size, getattr(iterator._collate_fn, "__name__", "") == "default_collate"
     )
 
 
-class _CountingCollate:
-    """With no workers, the samples can be counted before they are joined."""
+def _count_before_collating(fetcher: Any) -> Callable[[Any], int | None]:
+    """The result outlives the loader, so it must not hold `collate`, which may hold a model."""
+    collate, size = fetcher.collate_fn, None
 
-    def __init__(self, collate: Callable[[Any], Any]) -> None:
-        self._collate = collate
-        self.size: int | None = None
+    def count_and_collate(samples: Any) -> Any:
+        nonlocal size
+        size = len(samples)
+        return collate(samples)
 
-    def __call__(self, samples: Any) -> Any:
-        self.size = len(samples)
-        return self._collate(samples)
+    fetcher.collate_fn = count_and_collate
+    return lambda _: size
 
 
 def _users_line() -> str:

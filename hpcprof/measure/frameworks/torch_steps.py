@@ -123,7 +123,8 @@ def _leave_graph(optimizer: Any) -> None:
     """For when torch.compile reads a hook, which must add nothing to the graph.
 
     PyTorch's own optimizers break the graph as they step. For those, one more break at the same
-    place changes no graph, and makes the hook run as plain Python.
+    place changes no graph, and makes the hook run as plain Python. Muon and Adafactor do not break
+    it, and their module is "torch.optim" itself.
     """
     if type(optimizer).__module__.startswith("torch.optim."):
         _torch._dynamo.graph_break()

@@ -1,4 +1,4 @@
-"""Putting a hook around one of PyTorch's functions, unseen by torch.compile."""
+"""Putting a hook around one of PyTorch's functions, unseen by its compilers."""
 
 import functools
 import sys
@@ -18,6 +18,10 @@ def replace(owner: Any, name: str, wrap: Callable[[Function], Function]) -> None
         # torch.compile leaves the graph for all of these functions, and must not read ours either.
         hook._torchdynamo_disable, hook._torchdynamo_disable_msg = True, None
         setattr(owner, name, hook)
+        # TorchScript knows `torch.save` and `torch.autograd.backward` by their identity.
+        known = getattr(sys.modules.get("torch.jit._builtins"), "_builtin_table", None)
+        if known and id(original) in known:
+            known[id(hook)] = known[id(original)]
 
 
 def uncompiled(function: Function, with_callees: bool) -> Function:

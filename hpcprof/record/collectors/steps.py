@@ -93,7 +93,10 @@ class StepCollector(Collector):
             self._put_phase(name, phases.get(name), tick)
         for seen, figures in loaders.items():
             passes, batches, *times = figures
-            self.sheet.put(seen, schema.Loader(*seen[2:], int(passes), int(batches), *times))
+            row = schema.Loader._make(
+                (*seen[2:-1], int(passes), int(batches), *times, seen.is_iterable)
+            )
+            self.sheet.put(seen, row)
         if loaders:
             tick.loader_sec = min(process[layout.LOADING_SEC], tick.elapsed_sec)
         if counts := int(process[layout.CHECKPOINTS]):

@@ -37,6 +37,17 @@ def test_no_workers(simulate):
     assert "--cpus-per-task=4" in found.advice
 
 
+def test_an_iterable_dataset_must_be_split_before_it_gets_workers(simulate):
+    def iterable(sheet):
+        training(75.0)(sheet)
+        row = s.Loader("Rows", "", "", 0, False, 32, 10, 1000, 75.0, 0.0, 0.0, 0.0, 25.0, True)
+        sheet.put(0, row)
+
+    for put, is_warned in ((iterable, True), (training(75.0), False)):
+        advice = finding(simulate({}, mpi=False, more=put), "data-loading").advice
+        assert ("get_worker_info" in advice) == is_warned
+
+
 def test_too_few_workers_and_one_task_for_two_ranks(simulate):
     job = {"launcher": "torchrun", "slurm": SLURM | {"cpus_per_task": 6}}
     run = simulate({}, {}, mpi=False, job=job, more=training(50.0, workers=2, sampled=False))

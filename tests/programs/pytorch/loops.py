@@ -3,6 +3,7 @@
 Each counts in a fresh ledger, and prints a line of JSON with what that ledger holds in the end.
 """
 
+import gc
 import io
 import itertools
 import json
@@ -13,6 +14,7 @@ import threading
 import traceback
 import types
 import warnings
+import weakref
 
 import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
@@ -276,6 +278,33 @@ def checkpoints():
         optimizer.step()
         torch.save(model.state_dict(), io.BytesIO())
         pickle.dumps(model.weight)
+
+
+def a_resumed_epoch():
+    batches = iter(DataLoader(Rows(), 16))
+    batches._sampler_iter = iter([[1, 2], [3]])
+    train(batches)
+
+
+def nothing_is_kept():
+    """Hugging Face's collators hold the model."""
+    collator = torch.nn.Identity()
+    loader = DataLoader(Stream(), 16, collate_fn=collator)
+    collator.batches = iter(loader)
+    train(collator.batches)
+    kept = [weakref.ref(one) for one in (collator, collator.batches, loader, loader.dataset)]
+    del collator, loader
+    gc.collect()
+    assert [one() for one in kept] == [None] * 4
+
+
+def scripted():
+    @torch.jit.script
+    def both(x: torch.Tensor, path: str):
+        torch.autograd.backward(x)
+        torch.save(x, path)
+
+    assert {"aten::backward", "aten::save"} <= {node.kind() for node in both.graph.nodes()}
 
 
 def random_numbers():
