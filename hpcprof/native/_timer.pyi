@@ -92,6 +92,9 @@ def memory_barrier() -> None:
 def attach(address: str | None, /) -> bool:
     """Count from zero for the recorder at that address, or for none. Whether one got the ledger."""
 
+def ring_write(ring: memoryview, line: bytes, reserve: int, /) -> int:
+    """Append a line if `reserve` bytes stay free, or count it as dropped. The bytes in use."""
+
 def find_probe() -> bool:
     """Look for the MPI probe again, after loading it. Whether it is there."""
 

@@ -7,9 +7,10 @@ and what was written outlives a crash.
 import json
 import mmap
 import os
+from functools import partial
 from typing import Any
 
-from hpcprof.native._timer import memory_barrier
+from hpcprof.native._timer import memory_barrier, ring_write
 from hpcprof.wire import ledger
 
 CAPACITY = 2 << 20
@@ -22,6 +23,8 @@ class Ring:
     def __init__(self, memory: mmap.mmap) -> None:
         self._memory = memory
         self._words = memoryview(memory)[ledger.HEADER.size : _DATA].cast("Q")
+        # write(line, reserve), for any thread of one process.
+        self.write = partial(ring_write, memoryview(memory)[ledger.HEADER.size : _DATA + CAPACITY])
 
     @property
     def used_bytes(self) -> int:
@@ -30,20 +33,6 @@ class Ring:
     @property
     def dropped(self) -> int:
         return self._words[_DROPPED]
-
-    def write(self, line: bytes, reserve: int) -> None:
-        """Append a line, or count it as dropped. One writer at a time."""
-        head = self._words[_HEAD]
-        if head - self._words[_TAIL] + len(line) + reserve > CAPACITY:
-            self._words[_DROPPED] += 1
-            return
-        at = head % CAPACITY
-        fits = min(len(line), CAPACITY - at)
-        self._memory[_DATA + at : _DATA + at + fits] = line[:fits]
-        if fits < len(line):
-            self._memory[_DATA : _DATA + len(line) - fits] = line[fits:]
-        memory_barrier()  # or on aarch64 the reader could see the new head before the line
-        self._words[_HEAD] = head + len(line)
 
     def read(self, most_bytes: int = 128 << 10) -> list[list[Any]]:
         """Take the oldest records: about `most_bytes` of them, and at least one if there is any."""

@@ -29,11 +29,10 @@ def test_a_full_ring_counts_what_it_drops_and_keeps_its_reserve():
     assert ring.read(channel.CAPACITY)[-1] == ["phase"]
 
 
-def test_a_barrier_stands_between_the_lines_and_the_moving_of_head_and_tail(monkeypatch):
+def test_a_barrier_stands_between_reading_the_head_the_lines_and_moving_the_tail(monkeypatch):
     ring, seen = new_ring(), []
     monkeypatch.setattr(
         channel, "memory_barrier", lambda: seen.append((ring._bytes(0, 4), ring.used_bytes))
     )
-    ring.write(b"[1]\n", 0)
-    assert seen == [(b"[1]\n", 0)]
-    assert (ring.read(), seen[1:], ring.used_bytes) == ([[1]], [(b"[1]\n", 4)] * 2, 0)
+    assert ring.write(b"[1]\n", 0) == 4
+    assert (ring.read(), seen, ring.used_bytes) == ([[1]], [(b"[1]\n", 4)] * 2, 0)

@@ -1,25 +1,19 @@
 """Telling the recorder of the collectives that this rank enters. It knows nothing of PyTorch."""
 
-import os
-import sys
 from _thread import get_ident
 from threading import main_thread
 from time import monotonic
-from types import CodeType
 
 from hpcprof.measure.runtime import channel, link
 from hpcprof.native import _stacks, _timer
 from hpcprof.text import format_ranges
 from hpcprof.wire.records import EnteredCollective, LeftCollective, SeenGroup
 
-MAX_SITES = 4096
-_LIBRARIES = (os.path.dirname(os.__file__), __file__.rsplit("/", 3)[0], "<")
-_MOST_FRAMES = 128
+_MOST_SITES = 4096
 _LEFT = channel.line_start(LeftCollective) + b"%.7f]\n"
 _set_waiting = getattr(_stacks, "set_waiting", bool)
 
-_is_users: dict[str, bool] = {}  # by file
-_sites: dict[tuple[CodeType, int], str] = {}
+_main_thread = main_thread().ident
 _waited_sec = 0.0
 _open: tuple[float, float] | None = None  # its start, and the thread's other waits until then
 _generation = 0  # counts the recorders that this process has joined
@@ -40,25 +34,6 @@ def waited_sec() -> float:
     return _waited_sec
 
 
-def users_line() -> str:
-    """The innermost frame of the user's own code. With none, the outermost frame."""
-    frame = sys._getframe(2)
-    for _ in range(_MOST_FRAMES):
-        file = frame.f_code.co_filename
-        if (is_users := _is_users.get(file)) is None:
-            is_users = _is_users[file] = not (file.startswith(_LIBRARIES) or "-packages/" in file)
-        if is_users or frame.f_back is None:
-            break
-        frame = frame.f_back
-    key = frame.f_code, frame.f_lasti  # a line's number takes longer to find
-    if (site := _sites.get(key)) is None:
-        if len(_sites) >= MAX_SITES:
-            _sites.clear()
-        file = os.path.basename(frame.f_code.co_filename)
-        site = _sites[key] = f"{frame.f_code.co_qualname} ({file}:{frame.f_lineno})"
-    return site
-
-
 def issued(call: str, site: str, group: Group, number: int, n_bytes: int) -> None:
     """A collective that goes on by itself, on a GPU or in the background."""
     channel.send_line(b"%s%d,%d,null]\n" % (_line_start(call, site, group), number, n_bytes))
@@ -70,7 +45,7 @@ def blocks(call: str, site: str, group: Group, number: int, n_bytes: int | None)
     Call `left` if this gives True. Only the main thread's waiting holds up the rank.
     """
     global _open
-    if _open or get_ident() != main_thread().ident:
+    if _open or get_ident() != _main_thread:
         if n_bytes is not None:
             issued(call, site, group, number, n_bytes)
         return False
@@ -83,7 +58,7 @@ def blocks(call: str, site: str, group: Group, number: int, n_bytes: int | None)
 
 def left() -> None:
     global _open, _waited_sec
-    if _open:
+    if _open and get_ident() == _main_thread:
         (start, other_sec), _open, now = _open, None, monotonic()
         _set_waiting(False)
         _waited_sec += max(now - start - (_timer.thread_wait_sec() - other_sec), 0.0)
@@ -97,14 +72,14 @@ def _line_start(call: str, site: str, group: Group) -> bytes:
         channel.send(SeenGroup(group.name, format_ranges(group.ranks), len(group.ranks)))
     if (start := group.line_starts.get((call, site))) is None:
         start = channel.line_start(EnteredCollective, call, site, group.name)
-        if len(group.line_starts) < MAX_SITES:
+        if len(group.line_starts) < _MOST_SITES:
             group.line_starts[call, site] = start
     return start
 
 
 def _begin(address: str | None) -> None:
-    global _generation, _open
-    _generation, _open = _generation + 1, None
+    global _generation, _open, _main_thread  # which a fork changes
+    _generation, _open, _main_thread = _generation + 1, None, main_thread().ident
 
 
 link.on_join(_begin)

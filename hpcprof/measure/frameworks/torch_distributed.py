@@ -7,16 +7,16 @@ two streams of the GPU, so their calls and bytes are counted and their time is n
 
 import functools
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from hpcprof.measure.frameworks import collective_log as log
-from hpcprof.measure.frameworks.wrapping import replace, uncompiled
+from hpcprof.measure.frameworks.users_code import site
+from hpcprof.measure.frameworks.wrapping import Function, replace, uncompiled
 from hpcprof.measure.runtime import channel, link
 from hpcprof.store import facts
 from hpcprof.text import DDP_REDUCTION, JOINING_GROUP
 
-Function = Callable[..., Any]
+_OWN_FRAMES = 3  # a hook, `link.attempt`, and what that calls
 
 # By method of ProcessGroup: the call's public name, and which argument holds what this rank sends.
 _COLLECTIVES = {
@@ -39,7 +39,7 @@ _torch: Any = None
 _n_worlds = 0  # the names of groups start again with each default group
 _groups: "weakref.WeakKeyDictionary[Any, _Group]" = weakref.WeakKeyDictionary()
 # What `log.blocks` is to be told, when the program waits for that piece of work.
-_works: "weakref.WeakKeyDictionary[Any, tuple[Any, ...]]" = weakref.WeakKeyDictionary()
+_works: "dict[weakref.ref[Any], tuple[Any, ...]]" = {}  # a WeakKeyDictionary is much slower
 _models: "weakref.WeakKeyDictionary[Any, _Model]" = weakref.WeakKeyDictionary()  # by reducer
 _to_reduce: dict[int, "_Model"] = {}  # those whose forward pass has asked for a reduction
 _is_in_backward = False
@@ -71,8 +71,8 @@ class _Group(log.Group):
                 self._is_counted = False
         return -1
 
-    def advance(self, group: Any) -> int:
-        self.number = max(self.number + 1, self.count(group))
+    def advance(self, count: int) -> int:
+        self.number = max(self.number + 1, count)
         return self.number
 
     def holds_host(self, device: str) -> bool:
@@ -88,7 +88,7 @@ class _Model:
     def __init__(self, ddp: Any, parameters: list[Any]) -> None:
         self.ddp = weakref.ref(ddp)
         self.n_bytes, self.device = _contents(parameters)
-        self.count_before = -1
+        self.count_before, self.site = -1, ""  # of the backward pass in progress
 
 
 def _group_of(group: Any) -> _Group:
@@ -99,15 +99,13 @@ def _group_of(group: Any) -> _Group:
 
 def _contents(tensors: Any) -> tuple[int, str]:
     """The bytes of a tensor or of nested lists of them, and their kind of device."""
-    if isinstance(tensors, list | tuple):
-        if len(tensors) == 1:
-            return _contents(tensors[0])
-        parts = [_contents(part) for part in tensors]
-        return sum(n_bytes for n_bytes, _ in parts), parts[0][1] if parts else ""
-    if not isinstance(tensors, _torch.Tensor):
-        return 0, ""
-    held = tensors._values() if tensors.is_sparse else tensors
-    return held.numel() * held.element_size(), "cpu" if tensors.is_cpu else tensors.device.type
+    if type(tensors) is list and len(tensors) == 1:
+        tensors = tensors[0]
+    if isinstance(tensors, _torch.Tensor):
+        n_bytes = (tensors._values() if tensors.is_sparse else tensors).nbytes
+        return n_bytes, "cpu" if tensors.is_cpu else tensors.device.type
+    parts = [_contents(part) for part in tensors] if isinstance(tensors, list | tuple) else []
+    return sum(n_bytes for n_bytes, _ in parts), parts[0][1] if parts else ""
 
 
 def _is_on() -> bool:
@@ -126,7 +124,7 @@ def _collective(call: str, sent_at: int, original: Function) -> Function:
             n_bytes = 0
         # NCCL's barrier is the one call of its own for which the host waits.
         is_held = known.holds_host(device) or (call == "barrier" and device == "cuda")
-        what = call, log.users_line(), known, known.advance(group)
+        what = call, site(_OWN_FRAMES), known, known.advance(known.count(group))
         _note_work(work, what, n_bytes, is_held, getattr(options, "asyncOp", True))
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -151,7 +149,7 @@ def _pairwise(method: str, original: Function) -> Function:
             )
         pair.number += 1
         n_bytes, device = _contents(args[0])
-        what = call, log.users_line(), pair, pair.number
+        what = call, site(_OWN_FRAMES), pair, pair.number
         _note_work(work, what, n_bytes * (call == "send"), known.holds_host(device), True)
 
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -173,12 +171,12 @@ def _note_work(
     if is_async or not is_held:
         log.issued(what[0], what[1], what[2], what[3], n_bytes)
     if is_held:  # a call that is not async waits at once, and one record will do for both
-        _works[work] = (*what, None if is_async else n_bytes)
+        _works[weakref.ref(work, _works.pop)] = (*what, None if is_async else n_bytes)
 
 
 def _waiting(original: Function) -> Function:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        what = _works.pop(self, None) if _works else None
+        what = _works.pop(weakref.ref(self), None) if _works else None
         if not (what and log.blocks(*what)):
             return original(self, *args, **kwargs)
         try:
@@ -196,10 +194,8 @@ def _blocking(call: str, original: Function) -> Function:
         known, (n_bytes, device) = _group_of(group), _contents(tensors)
         n_bytes *= source == group.rank()
         known.number = max(known.number, known.count(group)) + 1
-        if known.holds_host(device or "cpu"):
-            is_open.append(log.blocks(call, log.users_line(), known, known.number, n_bytes))
-        else:
-            log.issued(call, log.users_line(), known, known.number, n_bytes)
+        tell = log.blocks if known.holds_host(device or "cpu") else log.issued
+        is_open.append(bool(tell(call, site(_OWN_FRAMES), known, known.number, n_bytes)))
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         is_open: list[bool] = []
@@ -223,8 +219,8 @@ def _joining(original: Function) -> Function:
         _n_worlds += 1
         size = link.settings.size
         world = log.Group(f"start.{_n_worlds}", list(range(size)))
-        is_all = size > 1 and kwargs.get("world_size", -1) in (-1, size)
-        is_open = is_all and log.blocks(JOINING_GROUP, log.users_line(), world, 1, 0)
+        is_all = size > 1 and (args[3] if args[3:] else kwargs.get("world_size", -1)) in (-1, size)
+        is_open = is_all and log.blocks(JOINING_GROUP, site(1), world, 1, 0)
         try:
             return original(*args, **kwargs)
         finally:
@@ -288,13 +284,15 @@ def _in_backward(original: Function) -> Function:
 
 
 def _prepare_backward(tensors: Any, handles: list[Any]) -> None:
-    root = tensors[0] if isinstance(tensors, list | tuple) and tensors else tensors
+    root = tensors[0] if isinstance(tensors, (list, tuple)) and tensors else tensors
     if (node := getattr(root, "grad_fn", None)) is None or _has_compiled_autograd():
         return
+    line = site(_OWN_FRAMES)  # now, as with a GPU the mark runs in one of autograd's threads
     for key, model in list(_to_reduce.items()):
         if (ddp := model.ddp()) is None:
             del _to_reduce[key]
         else:
+            model.site = line
             model.count_before = _group_of(ddp.process_group).count(ddp.process_group)
     handles.append(node.register_prehook(_queue_mark))
 
@@ -318,13 +316,13 @@ def _note_reductions() -> None:
         if (ddp := model.ddp()) is None:
             continue
         known = _group_of(group := ddp.process_group)
-        if known.count(group) == model.count_before >= 0:
+        if (count := known.count(group)) == model.count_before >= 0:
             continue  # this backward pass did not go through that model
         del _to_reduce[key]
         # A hook written in Python sends by calls of its own, which have been counted.
         n_bytes = 0 if getattr(ddp, "_comm_hooks", None) else model.n_bytes
         tell = log.blocks if known.holds_host(model.device) else log.issued
-        tell(DDP_REDUCTION, log.users_line(), known, known.advance(group), n_bytes)
+        tell(DDP_REDUCTION, model.site, known, known.advance(count), n_bytes)
 
 
 def install(torch: Any) -> None:

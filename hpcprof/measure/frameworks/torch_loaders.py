@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from hpcprof.measure.frameworks.batch_sizes import SizeFinder, ready_made_size
-from hpcprof.text import is_library_file
+from hpcprof.measure.frameworks.users_code import is_users
 from hpcprof.wire.records import SeenLoader
 
 _ITERABLE = 1  # of PyTorch's _DatasetKind
-_OWN = __file__.rsplit("/", 3)[0]
 
 WHY_UNSIZED = {
     True: "no part of a batch is as long as the loader's batch_size",
@@ -81,5 +80,4 @@ def _users_line() -> str:
 
 def _place(file: str, line: int) -> str:
     """Empty unless the file is the user's own."""
-    is_library = file.startswith(_OWN + "/") or is_library_file(file)
-    return "" if is_library else f"{file.rpartition('/')[2]}:{line}"
+    return f"{file.rpartition('/')[2]}:{line}" if is_users(file) else ""

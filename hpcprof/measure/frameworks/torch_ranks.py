@@ -7,14 +7,13 @@ enters a phase. Loader workers and pools do neither.
 import functools
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from hpcprof.measure.frameworks import when_imported
+from hpcprof.measure.frameworks.wrapping import Function
 from hpcprof.measure.runtime import crash, link, own_rank
 from hpcprof.wire import protocol
 
-Function = Callable[..., Any]
 _SPAWNING_VARIABLE = "HPCPROF_SPAWNING"  # how many processes `mp.spawn` is starting
 _INIT_PARAMETERS = ("backend", "init_method", "timeout", "world_size", "rank")
 
@@ -94,9 +93,7 @@ def _watch_spawn(module: Any) -> None:
         link.attempt(_begin_spawned, index)
         try:
             run(fn, index, *more)
-        except (
-            SystemExit
-        ) as leaving:  # PyTorch has caught the exception, and hands it to the parent
+        except SystemExit as leaving:  # PyTorch has caught the exception, for the parent
             if link.joined() and isinstance(leaving.__context__, Exception) and leaving.code:
                 link.attempt(crash.report, leaving.__context__)
             raise

@@ -1,11 +1,9 @@
 """Sending the rarer records (epochs, logged values, facts) to the recorder. It never waits."""
 
-import _thread
 import atexit
 import json
 import os
 import time
-from collections import deque
 from typing import NamedTuple, SupportsFloat
 
 from hpcprof.isolation import StandardLibraryFirst
@@ -23,18 +21,11 @@ class _Sender:
         self._ring, self._fd = channel.create()
         self._inode = link.inode(self._fd)
         link.tell(protocol.LEDGER, self._fd)
-        self._lock = _thread.allocate_lock()
-        self._waiting: deque[tuple[bytes, int]] = deque()
+        self.write = self._ring.write
         self._asked_at = 0.0
 
-    def send(self, line: bytes, reserve: int) -> None:
-        # Whoever holds the lock writes for all. It may be the frame that a signal interrupted.
-        self._waiting.append((line, reserve))
-        while self._waiting and not self._lock.locked():
-            with self._lock:
-                while self._waiting:
-                    self._ring.write(*self._waiting.popleft())
-        if self._ring.used_bytes > _DRAIN_AT_BYTES and time.monotonic() > self._asked_at + 0.02:
+    def ask_to_drain(self) -> None:
+        if time.monotonic() > self._asked_at + 0.02:
             self._asked_at = time.monotonic()
             link.tell(protocol.DRAIN)
 
@@ -59,15 +50,15 @@ _sender: _Sender | None = None
 
 def send(record: NamedTuple) -> None:
     """Send one of wire.records. With no recorder this does nothing."""
-    if sender := _sender:
+    if _sender:
         reserve = channel.RESERVE if type(record) is LoggedValue else 0
-        sender.send(_encode((type(record).__name__, *record)).encode() + b"\n", reserve)
+        send_line(_encode((type(record).__name__, *record)).encode() + b"\n", reserve)
 
 
-def send_line(line: bytes) -> None:
-    """Send a record that is written out already. For frequent ones, that halves the cost."""
-    if sender := _sender:
-        sender.send(line, 0)
+def send_line(line: bytes, reserve: int = 0) -> None:
+    """Send a record that is written out already. For frequent ones, that is far cheaper."""
+    if (sender := _sender) and sender.write(line, reserve) > _DRAIN_AT_BYTES:
+        sender.ask_to_drain()
 
 
 def line_start(kind: type, *fields: object) -> bytes:

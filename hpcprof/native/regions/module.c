@@ -162,6 +162,7 @@ static PyMethodDef functions[] = {
     {"thread_wait_flag", thread_wait_flag_in_turn, METH_NOARGS, NULL},
     {"rss_bytes", rss_bytes_in_turn, METH_NOARGS, NULL},
     {"add_epoch", add_epoch_in_turn, METH_VARARGS, NULL},
+    {"ring_write", (PyCFunction)(void (*)(void))ring_write, METH_FASTCALL, NULL},
     {"share_regions", share_regions, METH_VARARGS, NULL},
     {"region", (PyCFunction)(void (*)(void))region, METH_FASTCALL | METH_KEYWORDS,
      "region($module, name, wait=False)\n--\n\n"

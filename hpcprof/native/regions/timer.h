@@ -115,6 +115,8 @@ int timer_type_ready(void);
 #define ONE_AT_A_TIME(call) (call)
 #endif
 
+PyObject *ring_write(PyObject *module, PyObject *const *args, Py_ssize_t n);
+
 /* Defines NAME_in_turn, for a table of methods. */
 #define IN_TURN(name)                                                                              \
     static PyObject *name##_in_turn(PyObject *self, PyObject *argument)                            \
