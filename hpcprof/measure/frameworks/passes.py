@@ -5,7 +5,7 @@ from collections import deque
 from hpcprof.measure.frameworks.step_totals import Figures, PhaseWriter
 from hpcprof.wire.step_ledger import Counts
 
-_MOST_UNUSED = 4096
+MOST_UNUSED = 4096
 LEAST_BATCHES = 3  # fewer, from a loader that had more, are a look at the data or a sanity check
 
 
@@ -20,7 +20,7 @@ class Pass:
         self.own_sec = 0.0  # its epoch's time outside loaders, at its latest batch
         self.fetched = 0  # batches, over all of its epochs
         self.batches = self.samples = self.unsized = 0  # in its present epoch
-        self.unused: deque[int] = deque(maxlen=_MOST_UNUSED)  # sizes of batches not yet trained on
+        self.unused: deque[int] = deque(maxlen=MOST_UNUSED)  # sizes of batches not yet trained on
         self.ahead = -1  # how many of those it keeps in hand after a step; -1: not known yet
         self.is_whole = False  # its loader ran out
         self.is_over = False

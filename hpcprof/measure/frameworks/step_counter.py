@@ -92,7 +92,8 @@ class StepCounter:
             epoch.loader_sec += time_sec
         if epoch.trains:
             owes = bool(one.unused or self._has_backward or one.reads_ahead or one.ahead > 0)
-            self._owed = max(len(one.unused), owes)
+            is_mid_step = self._has_backward and not time_sec  # another thread reads the loader
+            self._owed = max(len(one.unused) + is_mid_step, owes)
             one.is_over = True
             one.unused.clear()
             self._train.show(*epoch.figures())

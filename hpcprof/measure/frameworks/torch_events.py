@@ -14,7 +14,7 @@ from typing import Any
 
 from hpcprof.measure.frameworks import collective_log, step_totals, torch_loaders
 from hpcprof.measure.frameworks.batch_sizes import ready_made_size
-from hpcprof.measure.frameworks.passes import Pass
+from hpcprof.measure.frameworks.passes import MOST_UNUSED, Pass
 from hpcprof.measure.frameworks.step_counter import StepCounter
 from hpcprof.measure.runtime import channel, region_counts
 from hpcprof.native import _timer
@@ -132,6 +132,8 @@ class Events:
             tally.depth = 0  # a step that raised has left it higher
             if reading.one.epoch and not reading.one.epoch.trains:
                 self._lend(reading.one)
+        else:
+            reading.one.ahead = MOST_UNUSED  # how far another thread is ahead changes all the time
 
     def failed(self, iterator: Any, error: BaseException, now: float, time_sec: float) -> None:
         if (reading := reading_of(iterator)).events is self:

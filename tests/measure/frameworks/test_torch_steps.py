@@ -40,6 +40,7 @@ EXPECTED = {
     "two_loaders_side_by_side": ([1, 10, 10, 20, 120], NONE),
     "reading_ahead": ([2, 14, 14, 14, 200], NONE),
     "reading_in_a_thread": (PLAIN, NONE),
+    "a_thread_that_gets_further_ahead": (PLAIN, NONE),
     "a_bad_sample": ([1, 6, 6, 6, 84], NONE),
     "long_loops": ([1, 167, 167, 501, 1001], [1, 501, 0, 501, 1001]),
     "inference_alone": (NONE, [1, 7, 0, 7, 100]),

@@ -240,6 +240,20 @@ def reading_in_a_thread():
     train(iter(batches.get, None))
 
 
+def a_thread_that_gets_further_ahead():
+    def fetch(count):
+        thread = threading.Thread(target=list, args=[itertools.islice(batches, count)])
+        thread.start()
+        thread.join()
+
+    batches, optimizer = iter(DataLoader(Rows(), 16)), sgd()
+    for before, within in (1, 0), (3, 0), (3, 0), (0, 0), (0, 1), (0, 0), (0, 0):
+        fetch(before)
+        loss().backward()
+        fetch(within)
+        optimizer.step()
+
+
 def a_bad_sample():
     batches, optimizer = iter(DataLoader(Rows(form=lambda x, i: 1 / (i - 20)), 16)), sgd()
     for _ in range(7):
