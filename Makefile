@@ -22,7 +22,7 @@ NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
 # These run dd, whose own call of aligned_alloc AddressSanitizer refuses.
 RUN_DD := test_beside_another_library or test_a_rank_that_hangs_is_shown_with_its_file
 
-.PHONY: demo test sanitize lint bench soak wheels installs clean
+.PHONY: demo test sanitize lint bench accuracy soak wheels installs clean
 
 demo: $(VENV)/.has-mpich
 	rm -rf results/demo
@@ -48,6 +48,9 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-mpich $(VENV)/.has-test $(VENV)/.has-bench
 	@set -e; for name in $(BENCHMARKS); do echo; echo "== $$name"; python -m benchmarks.$$name; done
+
+accuracy: $(VENV)/.has-mpich $(VENV)/.has-test
+	python -m benchmarks.accuracy $(ACCURACY_ARGS)
 
 soak: $(VENV)/.has-mpich $(VENV)/.has-test
 	python -m tests.soak
