@@ -143,9 +143,12 @@ INLINE struct route route_of(size_t call, int form, enum volume volume, const ch
 INLINE int forward(const struct route *route, const word *a)
 {
     typedef int few(word, word, word, word, word, word);
+    typedef int seven(word, word, word, word, word, word, word);
     typedef int many(word, word, word, word, word, word, word, word, word, word, word, word, word);
     if (route->arity <= 6)
         return ((few *)route->next)(a[0], a[1], a[2], a[3], a[4], a[5]);
+    if (__builtin_constant_p(route->arity) && route->arity == 7)
+        return ((seven *)route->next)(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
     return ((many *)route->next)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10],
                                  a[11], a[12]);
 }

@@ -26,8 +26,8 @@ static const char *const takers[] = {
 #define OWN_COPY(name, volume, roles, action)                                                      \
     static int trace_##name(const struct route *stored, const word *args, word caller)             \
     {                                                                                              \
-        int form = (int)(stored - routes[stored->call]);                                           \
-        const struct route known = route_of(stored->call, form, volume, roles);                    \
+        struct route known = route_of(stored->call, 0, volume, roles);                             \
+        known.stored = stored, known.next = stored->next, known.large = stored->large;             \
         return record_call(NULL, &known, args, caller, action);                                    \
     }
 #define OWN_COPIES(x)                                                                              \
