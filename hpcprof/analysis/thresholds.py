@@ -21,7 +21,7 @@ DEFAULTS: dict[str, float] = {
     "small_files_share": 0.1,
     "text_share": 0.2,
     "pickling_share": 0.15,
-    "blas_share": 0.15,
+    "blas_share": 0.1,
     "loading_share": 0.2,
     "oversubscribed_share": 0.2,
     "contended_share": 0.2,

@@ -128,7 +128,8 @@ def _place(records: Records, kind: str, total_sec: float) -> str:
     for node in callers[callers["kind"] == "python"].head(1)["node"]:
         return line_words(tree, node if (own := own_nodes(tree)[node]) < 0 else own)
     for function, library in callers[callers["kind"] == "native"][["function", "library"]].values:
-        if not (is_unnamed(function) or is_system(library) or function == "_start"):
+        is_runtime = is_system(library) or function.startswith(("_start", "GOMP_", "__kmp"))
+        if not (is_unnamed(function) or is_runtime):
             return short_name(function).strip()
     return ""
 
