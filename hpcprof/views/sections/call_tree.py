@@ -23,10 +23,11 @@ def call_tree(run: RunAnalysis, detail: Detail) -> Section | None:
         return None
     tree = table(run)
     shown = tree.frame[tree.priorities() < (tree.most if detail < FULL else len(tree.frame))]
+    where = " within regions" * bool(len(run.collectives))  # the rank's as a whole is known
     notes = {
         "* that rank waited longest; it is not the slow one": (shown["mark"] == "*").any(),
         SOME_RANKS: (shown["n_ranks"] < len(run.ranks)).any(),
-        f"waiting {NOT_OBSERVED}": tree.frame["wait_sec"].isna().all(),
+        f"waiting{where} {NOT_OBSERVED}": tree.frame["wait_sec"].isna().all(),
     }
     words = ". ".join(text for text, applies in notes.items() if applies)
     about = "time per rank, and the rank with the max; calls in all" if run.n_ranks > 1 else ""
