@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.harness import interleave, show
 
 # A lap is an epoch, whose own cost is spread over its steps.
-STEPS, ROUNDS = 1000, 15
+STEPS, ROUNDS = 1000, 45
 
 
 def hooks_of(torch: Any) -> list[tuple[Any, str]]:

@@ -16,12 +16,18 @@ Site = tuple[Module, int]
 class SiteNames:
     def __init__(self, job: str) -> None:
         self._names = Names(job)
+        self._spelled: dict[Site, str] = {}  # since the last answer
 
     @property
     def cpu_sec(self) -> float:
         return self._names.cpu_sec
 
     def name(self, module: Module, offset: int) -> str:
+        if (name := self._spelled.get((module, offset))) is None:
+            name = self._spelled[module, offset] = self._spell(module, offset)
+        return name
+
+    def _spell(self, module: Module, offset: int) -> str:
         address, place = _address(module, offset), os.path.basename(module.path)
         function = self._names.functions.get(address)
         if lines := self._names.lines.get(address):
@@ -41,6 +47,8 @@ class SiteNames:
             if self._names.debug_bytes[address[0]]:
                 self._names.ask(address, lines=True)
         answered += self._names.update(patience_sec / 2)
+        if answered:
+            self._spelled.clear()
         return [(Module(*file), at + 1) for file, at in dict.fromkeys(answered)]
 
     def finish(self, patience_sec: float) -> list[Site]:

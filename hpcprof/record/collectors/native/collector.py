@@ -148,14 +148,12 @@ class NativeCollector(Collector):
     def _tell_sightings(self, tick: Tick) -> None:
         seen = [(at_ns, stack) for at_ns, stack in self._seen if stack.tid == self._watched[1]]
         self._seen = []
-        codes = {
-            frames: "" if tick.python_sightings else _code(self._totals.meanings.of(frames).path)
-            for frames in {stack.frames for _, stack in seen}
-        }
-        tick.native_sightings = [
-            Sighting(at_ns, codes[stack.frames], cpu_ns=stack.cpu_ns // max(stack.samples, 1))
-            for at_ns, stack in seen
-        ]
+        rests = {}  # by stack: all of a Sighting but its time
+        for stack in {stack for _, stack in seen}:
+            path = [] if tick.python_sightings else self._totals.meanings.of(stack.frames).path
+            cpu_ns = stack.cpu_ns // max(stack.samples, 1)
+            rests[stack] = Sighting(0, _code(path), cpu_ns=cpu_ns)[1:]
+        tick.native_sightings = [Sighting._make((at_ns, *rests[stack])) for at_ns, stack in seen]
 
     def _ask_for_lines(self, tick: Tick) -> None:
         """addr2line may take seconds to start on a large file. So it runs each time that the run

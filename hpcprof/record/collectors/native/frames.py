@@ -2,6 +2,7 @@
 
 import os
 import re
+from typing import NamedTuple
 
 from hpcprof.record.symbols.names import Address, Names
 from hpcprof.store.schema import OWN_CODE, UNKNOWN_LINE, NativeFrame, NativeLibrary
@@ -36,17 +37,27 @@ class Library:
         return self.row
 
 
+class Traits(NamedTuple):
+    """What a native function's name and library say of it. meaning.py works them out once."""
+
+    is_mpi: bool
+    is_shown: bool
+    starts_team: bool
+
+
 class Frame:
     """A native function, a line of Python, or a note that stands for frames that are not shown."""
 
     __slots__ = (
-        "address file function kind library line row self_ns sent_ns total_ns work_ns".split()  # noqa: SIM905
+        *("address", "file", "function", "kind", "library", "line", "row", "traits"),
+        *("self_ns", "sent_ns", "total_ns", "work_ns"),
     )
 
     def __init__(self, function: str, kind: str, library: Library | None = None) -> None:
         self.function, self.kind, self.library = function, kind, library
         self.file, self.line = "", 0
         self.address: Address | None = None
+        self.traits: Traits | None = None  # until a stack with it has been given a meaning
         self.self_ns = self.work_ns = self.total_ns = self.sent_ns = 0
         self.row = -1
 
@@ -67,7 +78,7 @@ class Frames:
         self._libraries: list[Library] = []
         self._at: dict[Address, int] = {}
         self._named: dict[tuple[Library | None, str], Frame] = {}
-        self.renames = 0
+        self.renames = 0  # of frames whose stacks had a meaning already
         self.unknown_library = Library("[unknown]")
         self.cut, self.unknown_line = Frame("(unknown callers)", NOTE), Frame(UNKNOWN_LINE, NOTE)
         self.folded, self.idle = Frame(FOLDED, NOTE), Frame("(spinning)", IDLE)
@@ -110,7 +121,8 @@ class Frames:
                 _, frame.file, frame.line = lines[1]
             elif name := self._names.functions[address]:
                 frame.function = name
-                self.renames += 1
+                self.renames += frame.traits is not None
+                frame.traits = None
                 # A compiler's copies of a function, and a name's overloads, are one frame.
                 self.numbered[number] = self._named.setdefault((frame.library, name), frame)
             if frame.row >= 0:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from hpcprof.record.collectors.native.frames import INTERPRETER, Frame, Frames, Library
+from hpcprof.record.collectors.native.frames import INTERPRETER, Frame, Frames, Library, Traits
 from hpcprof.wire.sampler import MOVED_ON, OWN
 
 WORK, IN_MPI, SPINNING = range(3)
@@ -57,17 +57,18 @@ def _meaning(numbers: bytes, frames: Frames) -> Meaning:
     stack = [frames.numbered[number] for number in listed]
     python = [frame for frame in stack if not frame.library and frame is not frames.cut]
     native = [frame for frame in stack if frame.library]
+    traits = [frame.traits or _judge(frame) for frame in native]
     innermost, is_whole = native[-1], stack[0] is not frames.cut
     # Above the interpreter's innermost loop, Python's own frames say it better.
     loops = [i for i, f in enumerate(native) if f.function == "_PyEval_EvalFrameDefault"]
     top = loops[-1] if loops else 0
-    if (mpi := next((i for i in range(top, len(native)) if _is_mpi(native[i])), None)) is not None:
+    if (mpi := next((i for i in range(top, len(native)) if traits[i].is_mpi), None)) is not None:
         state, end, last = IN_MPI, mpi, [frames.mpi_call(_call_name(native[mpi:]))]
     elif (spin := _start_of_spinning(native)) is not None:
         state, end, last = SPINNING, spin, [frames.idle]
     else:
         state, end, last = WORK, len(native), []
-    below = [frame for frame in native[top:end] if _is_shown(frame)]
+    below = [native[i] for i in range(top, end) if traits[i].is_shown]
     if len(below) > OUTER_DEPTH + 1 + INNER_DEPTH:
         below[OUTER_DEPTH:-INNER_DEPTH] = [frames.folded]
     if python and (loops or not is_whole):
@@ -80,7 +81,7 @@ def _meaning(numbers: bytes, frames: Frames) -> Meaning:
         below = last = []
     elif above and above[-1] is frames.importing:
         below = []
-    is_in_team = any(_role(f) == "openmp" or _TEAM.match(f.function) for f in native[:end])
+    is_in_team = any(one.starts_team for one in traits[:end])
     assert innermost.library
     path = above + below + last or [frames.numbered[OWN]]
     return Meaning(
@@ -92,13 +93,14 @@ def _role(frame: Frame) -> str | None:
     return frame.library.role if frame.library else None
 
 
-def _is_shown(frame: Frame) -> bool:
-    return frame.kind != INTERPRETER and _role(frame) != "own"
-
-
-def _is_mpi(frame: Frame) -> bool:
-    role = _role(frame)
-    return role == "mpi" or bool((_PROBE if role == "own" else _C_CALL).match(frame.function))
+def _judge(frame: Frame) -> Traits:
+    role, name = _role(frame), frame.function
+    frame.traits = Traits(
+        is_mpi=role == "mpi" or bool((_PROBE if role == "own" else _C_CALL).match(name)),
+        is_shown=frame.kind != INTERPRETER and role != "own",
+        starts_team=role == "openmp" or bool(_TEAM.match(name)),
+    )
+    return frame.traits
 
 
 def _call_name(inside: list[Frame]) -> str:
