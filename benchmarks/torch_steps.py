@@ -30,6 +30,13 @@ def hooks_of(torch: Any) -> list[tuple[Any, str]]:
     ]
 
 
+def emptied(bare: Any, hooked: Any) -> Any:
+    """A hook in the same place, which does nothing."""
+    if isinstance(bare, dict):
+        return dict.fromkeys(hooked, lambda optimizer, args, kwargs: None)
+    return bare if hooked is bare else lambda *args, **kwargs: bare(*args, **kwargs)
+
+
 def inside() -> None:
     from hpcprof.measure import frameworks
 
@@ -60,10 +67,12 @@ def inside() -> None:
             optimizer.step()
         return 1e6 * (time.perf_counter() - start) / STEPS
 
-    times = interleave({"bare": lambda: lap(bare), "hooked": lambda: lap(hooked)}, ROUNDS)
+    cases = {"bare": bare, "hooked": hooked, "empty": list(map(emptied, bare, hooked))}
+    times = interleave({case: lambda f=f: lap(f) for case, f in cases.items()}, ROUNDS)
     show("a step: one batch, one backward pass, one optimizer step", times["bare"], "us")
-    added = [with_hooks - without for without, with_hooks in zip(*times.values(), strict=True)]
-    show("added to it by the hooks", added, "us", at_most=10)
+    added = {case: list(map(float.__sub__, times[case], times["bare"])) for case in cases}
+    show("added to it by the hooks", added["hooked"], "us", at_most=10)
+    show("the floor: added by hooks that do nothing", added["empty"], "us")
 
 
 if __name__ == "__main__":
