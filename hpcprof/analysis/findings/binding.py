@@ -35,7 +35,7 @@ def binding(run: RunState, steady: Steady) -> Finding | None:
     if tied.empty:
         return None
     worst = tied.iloc[int(tied["lost"].argmax())]
-    cost_sec = float(worst["lost"]) * steady.span_sec
+    cost_sec = _saving(run, worst) * steady.span_sec
     if cost_sec < run.thresholds["min_cost_sec"]:
         return None
     who = numbers(tied)
@@ -63,6 +63,18 @@ def _threads_wanted(run: RunState) -> float:
     asked = [text for name, text in environment.items() if name.endswith("_NUM_THREADS")]
     most = max((int(text) for text in asked if text.isdecimal()), default=0)
     return most if launcher in _ADVICE else 0
+
+
+def _saving(run: RunState, rank: pd.Series) -> float:
+    """A share of the run. With cores enough, the rank lasts as long as its busiest thread works.
+
+    The queue alone shows too little: a thread that sleeps until a queued one is done is not in it.
+    """
+    cpu_sec = run.threads["cpu_sec"][run.threads["rank"] == rank["rank"]]
+    if len(cpu_sec) < rank["busy_threads"] or not cpu_sec.sum() > 0:
+        return float(rank["lost"])
+    at_once = min(cpu_sec.sum() / cpu_sec.max(), rank["could"])
+    return float(min(1 - rank["n_cpus"] / at_once, rank["demand"] / rank["n_cpus"] - 1))
 
 
 def _free_cpus(run: RunState, hosts: pd.Series) -> pd.Series:

@@ -69,6 +69,9 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
             f"{seen:.0%} of the run; most went through "
             f"{_call(run, sender if len(sender) else calls)}"
         )
+        # To wait a microsecond for the other end is part of a small message's cost.
+        latency_sec = min(lost.mean() * in_calls * steady.span_sec, n_small * _MESSAGE_SEC)
+        cost_sec = max(cost_sec, float(latency_sec))
         advice = "Pack them into fewer, larger messages, or reduce several values in one call."
         return Finding("small-messages", who, message, advice, cost_sec)
     if share >= limits["communication_share"]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.budget.categories import COMPUTE, QUEUED, budget
+from hpcprof.analysis.budget.categories import COMPUTE, QUEUED, STARTUP, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.findings.finding import Claim
 from hpcprof.analysis.state.run_state import RunState
@@ -25,7 +25,9 @@ def claim_compute(run: RunState, sec: pd.Series) -> tuple[tuple[Claim, ...], flo
 
 
 def own_share(run: RunState, sec: pd.Series) -> pd.Series:
-    """Given seconds by rank, their share of the time in which it did not queue for a core."""
+    """Given seconds by rank, their share of its time past start-up and outside the queue."""
     found = budget(run.records)
-    own_sec = (found.elapsed_sec - found.sec[:, QUEUED])[sec.index.to_numpy(int)]
+    own_sec = (found.elapsed_sec - found.sec[:, [STARTUP, QUEUED]].sum(axis=1))[
+        sec.index.to_numpy(int)
+    ]
     return pd.Series(sec.to_numpy() / np.maximum(own_sec, 1e-9), sec.index)

@@ -10,6 +10,7 @@ from hpcprof.analysis.symbols import is_system, is_unnamed, n_start_frames, shor
 from hpcprof.analysis.tables.native import frame_labels, labels_of, sampled_ranks
 
 Path = tuple[tuple[str, str], ...]  # functions, each with its library, from the outermost in
+_MATHEMATICS = ("libm.", "libm-", "libmvec", "libimf", "libsvml")
 
 
 def native_place(records: Records, weights: Mapping[int, float], extra_cpu_sec: float) -> str:
@@ -59,7 +60,9 @@ def _own_work(records: Records, weights: Mapping[int, float]) -> Counter[Path]:
 
 def _words(path: Path) -> str:
     """The innermost function, and the nearest caller that a user could know by its name."""
-    *above, (function, _) = path
+    *above, (function, home) = path
     known = [name for name, library in above if not (is_unnamed(name) or is_system(library))]
     callers = [name for name in known if name not in (function, "main")]
-    return " from ".join(map(short_name, [function, *callers[-1:]]))
+    # Every part of a program calls sin or exp, often through one small function of its own.
+    depth = 2 if home.startswith(_MATHEMATICS) else 1
+    return " from ".join(map(short_name, [function, *callers[::-1][:depth]]))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.compute_claims import claim_compute
+from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
@@ -26,7 +26,8 @@ def pickling(run: RunState, steady: Steady) -> Finding | None:
     rows, limits = _by_rank_and_line(run), run.thresholds
     sec = rows.groupby("rank")["work_sec"].sum()
     share = sec / run.ranks.set_index("rank")["elapsed_sec"].reindex(sec.index)
-    if not (share.max() >= limits["pickling_share"] and sec.max() >= limits["min_cost_sec"]):
+    is_large = own_share(run, sec).max() >= limits["pickling_share"]
+    if not (is_large and sec.max() >= limits["min_cost_sec"]):
         return None
     sec = sec[share >= share.max() / 4]
     who = numbers(sec.reset_index())

@@ -41,6 +41,10 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
     if (master := master_of(run)) is not None:  # it is meant to wait for its workers
         lost[c.WAIT] = max(lost[c.WAIT] - losses(run.records).waited_sec[master], 0.0)
         lost[c.IDLE] -= unclaimed.left[0, master, c.IDLE]
+        # A probe moves no data: that is waiting, even where no late worker was found for it.
+        probes = run.mpi[(run.mpi["rank"] == master) & run.mpi["call"].str.endswith("robe")]
+        probing_sec = (probes["time_sec"] - probes["wait_sec"].fillna(0.0)).sum()
+        lost[c.TRANSFER] -= min(unclaimed.left[0, master, c.TRANSFER], probing_sec)
     cost_sec = float(lost.sum() / n_ranks)
     if lost.sum() <= limits["unexplained_share"] * all_sec or cost_sec < limits["min_cost_sec"]:
         return None

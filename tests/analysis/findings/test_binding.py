@@ -1,5 +1,6 @@
 import pytest
 
+from hpcprof.store import schema as s
 from tests.support.planted import kinds
 from tests.support.shaped import SLURM
 
@@ -38,3 +39,17 @@ def test_only_the_jobs_own_cpus_are_free(simulate):
 
 def test_a_binding_that_the_user_chose_is_kept(simulate):
     assert list(kinds(bound(simulate, "none", {"OMP_NUM_THREADS": "4"}))) == ["oversubscribed"]
+
+
+@pytest.mark.parametrize(("cpu_sec", "saved_sec"), [((50, 50), 50), ((75, 25), 25)])
+def test_the_saving_is_what_the_other_threads_worked(simulate, cpu_sec, saved_sec):
+    """Both queue as long. The first pair take turns and sleep; the second is half serial."""
+
+    def put(sheet):
+        sheet.fact("cpus", {"allowed": "0", "host": 64, "per_core": 1})
+        for tid, sec in enumerate(cpu_sec, 1):
+            sheet.put(tid, s.Thread(1, tid, "solver", float(sec), 25.0))
+
+    rank = {"cpu": 1, "queued": 0.5, "status": {"busy_threads": 2}}
+    (found,) = simulate(rank, job={"launcher": "mpirun", "slurm": None}, more=put).findings
+    assert (found.kind, found.cost_sec) == ("binding", pytest.approx(saved_sec))

@@ -30,6 +30,7 @@ def with_extra(extra, scale=1.0):
         ({"step;solve": 100}, ", mostly in solve from step"),
         ({f"step;adapt;{name}": 20 for name in "abc"}, ", mostly in adapt from step"),
         ({"a;copy@libc.so.6": 25, "b;copy@libc.so.6": 20, "c": 15}, ", mostly in copy from a"),
+        ({"step;sun;ray;exp@libm.so.6": 60}, ", mostly in exp from ray from sun"),
         ({"step;app+0x10;app+0x20": 60}, ", mostly in app+0x20 from step"),
         ({"void Grid<3>::fill<int>": 60}, ", mostly in Grid::fill"),
         (dict.fromkeys("abc", 20), ""),
