@@ -1,6 +1,7 @@
 """Plain text in aligned columns."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -10,6 +11,8 @@ from hpcprof.text import printable
 WIDTH = 80
 UNOBSERVED = "-"
 MOST_NAME_CELLS = 240  # on the page
+_LAST_CALLER = re.compile(r" from (?:(?! from ).)*?(?=, in region |$)")
+_OUTER_SCOPE = re.compile(r"\b\w+::(?=\w+::)")
 
 
 def format_figure(value: float | None) -> str:
@@ -30,6 +33,15 @@ def shorten(text: str, width: int) -> str:
     head = max(width - 3, 0) // 3
     tail = set_cell_size(text[::-1], max(width - 3 - head, 0)).rstrip()[::-1]
     return f"{set_cell_size(text, head).rstrip()}...{tail}"
+
+
+def shorten_place(place: str, width: int) -> str:
+    """As `shorten`, but callers and namespaces give way before the function's own name."""
+    place = printable(place)
+    for dispensable in (_LAST_CALLER, _OUTER_SCOPE):
+        while cell_len(place) > width and dispensable.search(place):
+            place = dispensable.sub("", place, count=1)
+    return shorten(place, width)
 
 
 def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:

@@ -121,7 +121,7 @@ def test_a_run_that_had_less_of_its_cores_says_so(tmp_path, capsys, crowded):
         return bulk_synchronous(tmp_path / name, solve=12.0 if name == crowded else 6.0, end=end)
 
     a, b = run("A"), run("B")
-    said = f"{crowded} had less of its cores: a rank was queued for a core up to 50% of the time"
+    said = f"{crowded} had to share its cores: a rank queued for a core for up to 50% of the time"
     status, out, _ = compare(capsys, a, b, "--fail-above", "5%")
     assert status == (crowded == "B")
     assert all(said in " ".join(part.split()) for part in out.split("\nCheck\n"))

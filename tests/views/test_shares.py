@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hpcprof.views.aligned import shorten_place
 from hpcprof.views.charts.legend import LOOKS
 from hpcprof.views.model import BRIEF, GLANCE, Part, Section, Shares
 from hpcprof.views.terminal import lay_out, plain
@@ -35,6 +36,20 @@ def test_watch_gets_a_short_key_and_a_shorter_run_a_shorter_bar():
         "  [#####wwwAA]",
         r"  # compute 50%  w wait 30%  A \x1blibm 20%",
     ]
+
+
+@pytest.mark.parametrize(
+    ("width", "expected"),
+    [
+        (80, "md::Pair::compute from md::Verlet::run from main, in region step"),
+        (60, "md::Pair::compute from md::Verlet::run, in region step"),
+        (40, "md::Pair::compute, in region step"),
+        (30, "Pair::compute, in region step"),
+    ],
+)
+def test_a_long_place_keeps_the_name_of_its_function(width, expected):
+    place = "md::Pair::compute from md::Verlet::run from main, in region step"
+    assert shorten_place(place, width) == expected
 
 
 @given(st.lists(st.floats(1e-6, 1), min_size=1, max_size=len(LOOKS)), st.integers(40, 120))

@@ -121,8 +121,8 @@ def _fewer_cores(name: str, run: RunAnalysis, other_name: str, other: RunAnalysi
     more = queued - others_queued
     if more >= QUEUED_SHARE and more * (run.elapsed_sec or 0.0) > NOISE_SEC:
         yield (
-            f"{name} had less of its cores: a rank was queued for a core up to {queued:.0%} of the "
-            f"time, against {others_queued:.0%} in {other_name}. Other programs, or too many "
+            f"{name} had to share its cores: a rank queued for a core for up to {queued:.0%} of "
+            f"the time, against {others_queued:.0%} in {other_name}. Other programs, or too many "
             "threads, can cause that"
         )
     cpus, others_cpus = _n_cpus(run), _n_cpus(other)

@@ -50,7 +50,8 @@ def files(run: RunAnalysis, detail: Detail) -> Section | None:
         items = _items(run, seen[seen["kind"] != "group"], detail)
         if detail is GLANCE:
             return Section("Files", items, about)
-        return Section("Files", [*items, *_start_up(seen), *_unseen(summary, detail)], about)
+        notes = [*_start_up(seen), *_unseen(summary, detail)]
+        return Section("Files", [*items, *notes], about if items else "")
     blocks: list[Block] = [_files(run, seen), *_unseen(summary, detail)]
     if len(run.file_sizes):
         sizes = _size_plot(run) if detail is PAGE else Section("Sizes of calls", [_sizes(run)])
@@ -147,8 +148,8 @@ def _directories(run: RunAnalysis) -> Table:
 
 def _start_up(seen: pd.DataFrame) -> list[Block]:
     groups = seen[(seen["kind"] == "group") & (seen["max_sec"] >= _LEAST_START_SEC)]
-    parts = [f"{group.path.strip('()')} {seconds(group.max_sec)}" for group in rows_of(groups)]
-    return [note(f"Also, at most: {', '.join(parts)}.")] if parts else []
+    parts = [f"{seconds(group.max_sec)} for {group.path.strip('()')}" for group in rows_of(groups)]
+    return [note(f"A rank took up to {', and '.join(parts)}.")] if parts else []
 
 
 def _unseen(summary: pd.DataFrame, detail: Detail) -> list[Block]:

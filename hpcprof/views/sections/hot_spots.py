@@ -33,7 +33,7 @@ def hot_spots(run: RunAnalysis, detail: Detail) -> Section | None:
 
 def _imports(run: RunAnalysis) -> Fact:
     time_sec, (most,) = run.imports["time_sec"].sum(), rows_of(run.imports, 1)
-    words = f"{seconds(time_sec / run.n_sampled_ranks)} more"
+    words = f"{seconds(time_sec / run.n_sampled_ranks)} besides the above"
     if most.file:
         place = f"{most.file.rpartition('/')[2]}:{most.line}"
         words += f", {percent(most.time_sec / time_sec)} of it at {place}"

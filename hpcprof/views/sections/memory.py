@@ -67,7 +67,7 @@ def _node_facts(run: RunAnalysis) -> Iterator[Fact]:
         if node.shared_bytes >= _NOTABLE_BYTES:
             words += f", {size(node.shared_bytes)} of it shared"
         if node.file_bytes >= _NOTABLE_BYTES:
-            words += f"; {size(node.file_bytes)} of mapped files can"
+            words += f"; {size(node.file_bytes)} of mapped files can be reclaimed"
         yield Fact("Node", words)
     counted = against_limit(run.records)
     used = (counted / frame["limit_bytes"].where(lambda b: b > 0)).dropna()

@@ -28,9 +28,9 @@ def waiting(run: RunAnalysis, detail: Detail) -> Section | None:
         return None
     blocks: list[Block] = [
         Text(
-            f"A rank waits {seconds(mean['wait_sec'])} for late ranks and transfers for "
-            f"{seconds(mean['transfer_sec'])} on average, give or take "
-            f"{seconds(mean['uncertainty_sec'])}."
+            f"On average, a rank spends {seconds(mean['wait_sec'])} waiting for late ranks, and "
+            f"{seconds(mean['transfer_sec'])} on transfer (give or take "
+            f"{seconds(mean['uncertainty_sec'])})."
         )
     ]
     if mean["wait_sec"] > least_sec and len(run.delays):
@@ -46,18 +46,18 @@ def _delays(run: RunAnalysis, detail: Detail) -> list[Block]:
     if detail is BRIEF:
         frame = frame[(frame["share"] >= _LEAST_OF_WAITING) | (frame.index == 0)]
     columns = [
-        Column("place", "place", may_stand_alone=True),
-        Column("caused", "caused_sec", seconds),
+        Column("the late rank was in", "place", may_stand_alone=True),
+        Column("others waited", "caused_sec", seconds),
         Column("share", "share", percent),
-        Column("ranks", "n_ranks", count),
-        Column("most", "max_rank", rank),
+        Column("late ranks", "n_ranks", count),
+        Column("worst", "max_rank", rank),
         Column("would save", "saving_sec", seconds, FULL),
     ]
     blocks: list[Block] = [Table("delays", frame, columns, "place", 3, bars=("caused_sec",) * 2)]
-    if elapsed_sec := run.elapsed_sec:
+    if (elapsed_sec := run.elapsed_sec) and run.hang is None:
         left = seconds(max(elapsed_sec - frame["saving_sec"].iloc[0], 0))
-        words = f"With the first place's work shared evenly, the run would take {left}"
-        blocks.append(note(f"{words}, not {seconds(elapsed_sec)}."))
+        words = f"If all ranks shared the work of the top row, the run would take about {left}"
+        blocks.append(note(f"{words} instead of {seconds(elapsed_sec)}."))
     return blocks
 
 

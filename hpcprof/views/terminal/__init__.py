@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hpcprof.text import printable
 from hpcprof.views import model
-from hpcprof.views.aligned import WIDTH, align, column_widths, shorten
+from hpcprof.views.aligned import WIDTH, align, column_widths, shorten, shorten_place
 from hpcprof.views.figures import percent, sentence
 from hpcprof.views.model import BRIEF, FULL, GLANCE, Block, Detail, Section, Table
 from hpcprof.views.terminal import shares
@@ -142,9 +142,10 @@ def _table(table: Table, width: int, detail: Detail) -> list[Line]:
     left = sum(not column.unit for column in columns)
     room = width - len(_INDENT) if detail < FULL else sys.maxsize
     if columns[0].may_stand_alone and _width(column_widths(rows)) > room:
-        heads = [f"{rows[0][0]}, {rows[0][1]}", *(_INDENT + row[1] for row in rows[1:])]
-        rest = _aligned([[head, *row[2:]] for head, row in zip(heads, rows, strict=True)], 1, room)
-        names = [shorten(row[0], room) for row in rows[1:]]
+        titles = [", ".join(rows[0][:left]), *rows[0][left:]]
+        below = [[_INDENT + " ".join(row[1:left]), *row[left:]] for row in rows[1:]]
+        rest = _aligned([titles, *below], 1, room)
+        names = [shorten_place(row[0], room) for row in rows[1:]]
         body = [rest[0], *(text for pair in zip(names, rest[1:], strict=True) for text in pair)]
     else:
         body = _aligned(rows, left, room)

@@ -22,7 +22,7 @@ from hpcprof.analysis.across_runs.function_changes import function_changes
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.analysis.symbols import short_name
 from hpcprof.text import format_bytes, format_seconds
-from hpcprof.views.aligned import UNOBSERVED, shorten
+from hpcprof.views.aligned import UNOBSERVED, shorten, shorten_place
 from hpcprof.views.figures import number, plural
 from hpcprof.views.model import Block, Column, Fact, Item, Section, Table, Text, note
 from hpcprof.views.terminal import file_changes
@@ -32,6 +32,7 @@ SHOWN_SHARE = 0.002  # of the longer run's elapsed time; a smaller change is onl
 MOST_FUNCTIONS = 8
 # Samples vary by chance, so a function must change by this share, and by this much, to be shown.
 FUNCTION_SHARE, FUNCTION_SEC = 0.01, 0.05
+_NAME_CELLS = 44  # what the figures of the whole job leave of a line
 _WORK = ("region", "other")
 
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -92,7 +93,10 @@ def sections(
         words = f"not observed in {'A' if a.native_ranks.empty else 'B'}, so they are not compared"
         found.append(Section("Native functions", [Text(words)]))
     found += file_changes.sections(comparison, floor_sec)
-    rows = [[c.name, _value(c, c.a), _value(c, c.b), _percent(c)] for c in comparison.overall]
+    rows = [
+        [shorten_place(c.name, _NAME_CELLS), _value(c, c.a), _value(c, c.b), _percent(c)]
+        for c in comparison.overall
+    ]
     found.append(Section("The job", [_table(["", "A", "B", "change"], rows, 1)]))
     if limit is not None:
         verdict = "FAILED: worse" if failed else "Passed: nothing is worse"
@@ -171,7 +175,8 @@ def _speed(comparison: Comparison) -> str:
     budget = _by_budget(comparison)
     if part := explanation(comparison):
         what = "increase" if relative > 0 else "saving"
-        words += f" The main {what} is in {shorten(part.name, 60)}, {_signed(part.difference)}."
+        name = f"the work {part.name.strip('()')}" if part.kind == "other" else part.name
+        words += f" The main {what} is in {shorten(name, 60)}, {_signed(part.difference)}."
         return words + budget + (_main_function(comparison, part) if part.kind in _WORK else "")
     words += budget
     if named := _main_function(comparison, elapsed):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from hpcprof.text import printable
-from hpcprof.views.aligned import align, column_widths, shorten
+from hpcprof.views.aligned import align, column_widths, shorten, shorten_place
 from hpcprof.views.charts.legend import looks
 from hpcprof.views.figures import percent
 from hpcprof.views.model import Part, Shares
@@ -51,7 +50,7 @@ def _add_places(lines: list[_Line], part: Part, indent: int, width: int) -> None
         if i or part.about:
             lines.append([])
         used = sum(cell_len(piece) for piece, _ in lines[-1])
-        words = shorten(printable(place), max(width - indent - 5, 8))
+        words = shorten_place(place, max(width - indent - 5, 8))
         lines[-1].append((f"{' ' * (indent - used)}{percent(share):>4} {words}", "dim"))
 
 
