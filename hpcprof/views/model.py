@@ -132,6 +132,7 @@ class Table:
     is_tree: bool = False  # names are indented by the column "depth"
     bars: tuple[str, str] | None = None  # columns for the page's bars: time, and waiting within it
     only_if_picked: bool = False  # the page shows it only for the ranks that the reader picks
+    bar_names: tuple[str, str] = ("work", "wait")  # of the bars' two parts
 
     def priorities(self) -> np.ndarray:
         """For each row, how many others a cut would keep before it."""

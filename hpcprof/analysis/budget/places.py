@@ -117,7 +117,8 @@ def _wait(records: Records) -> tuple[Places, float]:
     for place, ways in by_place.items():
         sec, rank = sum(way[0] for way in ways), ways[0][2]
         is_one = sum(way[1] for way in ways if way[2] == rank) > _NEARLY_ALL * sec
-        places[f"for {f'rank {rank}' if is_one else 'ranks'} in {place}"] = sec
+        where = place if place.startswith("before ") else f"in {place}"
+        places[f"for {f'rank {rank}' if is_one else 'ranks'} {where}"] = sec
     finalize = budget(records).finalize_sec
     late_sec = (finalize - own_finalize_sec(finalize)).sum()
     places["in MPI_Finalize"] = late_sec

@@ -157,5 +157,5 @@ def _over_time(run: RunAnalysis) -> list[Block]:
         "hovermode": "x",
         "showlegend": True,
     }
-    about = f"Each step is {seconds(edges[1])} of {plural(len(run.ranks), 'rank')}."
+    about = f"Each step is the mean over {seconds(edges[1])} and {plural(len(run.ranks), 'rank')}."
     return [Plot("budget-over-time", "Over time", [View(traces, layout, note=about)], 240)]

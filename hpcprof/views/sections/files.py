@@ -30,6 +30,7 @@ _BY_RANK = ("files", "file_sizes", "file_regions")
 _LEAST_SHARE = 0.01  # of the run: `watch` has no room for less
 _LEAST_START_SEC = 0.1
 _MOST_ITEMS = 3
+_BARS, _BAR_NAMES = ("time_sec", "meta_sec"), ("data", "metadata")
 _LEAST_BYTES = 1 << 20  # a rank; settings and the like stay under this
 _LEAST_UNSEEN_BYTES = 1 << 20  # the dynamic linker's reads stay under this
 _BIN_NAMES = {0: "0 B", 1: "under 64 B", 64: "64 B", 512: "512 B", 4096: "4 KiB", 1 << 15: "32 KiB"}
@@ -131,7 +132,7 @@ def _files(run: RunAnalysis, summary: pd.DataFrame) -> Table:
         if column.key in always
         or (column.key != "used_by" and frame[column.key].astype(bool).any())
     ]
-    return Table("files", frame, columns, "file", bars=("time_sec", "meta_sec"))
+    return Table("files", frame, columns, "file", bars=_BARS, bar_names=_BAR_NAMES)
 
 
 def _directories(run: RunAnalysis) -> Table:
@@ -143,7 +144,7 @@ def _directories(run: RunAnalysis) -> Table:
         *(Column("read", "bytes_read", size), Column("written", "bytes_written", size)),
         Column("rate", "rate", _rate),
     ]
-    return Table("directories", frame, columns, "row", 5, bars=("time_sec", "meta_sec"))
+    return Table("directories", frame, columns, "row", 5, bars=_BARS, bar_names=_BAR_NAMES)
 
 
 def _start_up(seen: pd.DataFrame) -> list[Block]:

@@ -40,8 +40,8 @@ def mpi(run: RunAnalysis, detail: Detail) -> Section | None:
         return None  # the section on efficiency says why
     blocks: list[Block] = _with_key(run, table(run, detail)) if len(run.mpi_summary) else []
     ends = {"MPI_Init": status["init_sec"].max(), "MPI_Finalize": status["finalize_sec"].max()}
-    if apart := [f"{seconds(took)} in {call}" for call, took in ends.items() if not pd.isna(took)]:
-        blocks.append(note(f"A rank also spent up to {' and '.join(apart)}."))
+    if apart := [f"{call} {seconds(took)}" for call, took in ends.items() if not pd.isna(took)]:
+        blocks.append(note(f"Start and end, on the slowest rank: {', '.join(apart)}."))
     blocks += _traffic(run) if detail is PAGE else []
     if (run.mpi_site_summary["site"] != "").any():
         blocks.append(Section("MPI call sites", _with_key(run, table(run, detail, by_site=True))))
