@@ -46,6 +46,16 @@ def test_the_readme_links_every_page():
     assert {f"docs/{page.name}" for page in PAGES[1:]} - set(links(PAGES[0])) == set()
 
 
+def test_the_worked_examples_quote_their_inputs_as_they_are():
+    script = (ROOT / "examples" / "signals_train.py").read_text().splitlines()
+    page = (ROOT / "docs" / "example-pytorch.md").read_text()
+    assert f"```text\n{script[30].strip()}\n{script[31].strip()}\n```" in page
+    assert "in loader:" in script[54]
+    assert "backward()" in script[57]
+    (fix,) = re.findall(r'then "(.*)"', (ROOT / "examples" / "film.lmp").read_text())
+    assert f"\n{fix}\n" in (ROOT / "docs" / "example-lammps.md").read_text()
+
+
 @pytest.mark.parametrize("module", [hpcprof, hpcprof.kernels, hpcprof.loggers])
 def test_the_api_page_names_every_public_name(module):
     named = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text())
