@@ -35,7 +35,8 @@ TABLE = (
         r"|/numpy/_?core/arrayprint\.py:|/yaml/(emitter|representer|serializer)\.py:",
         interpreter=r"PyOS_double_to_string|PyUnicode_Format$|float_repr|float___format__"
         r"|_Py(Float|Long)_FormatAdvancedWriter|do_string_format|long_to_decimal_string",
-        doubtful=r"_gfortran_(st_write|transfer_\w+_write)",
+        # A call that ends in a jump leaves only the library's unnamed functions on the stack.
+        doubtful=r"_gfortran_(st_write|transfer_\w+_write)|libgfortran\S*\+0x",
     ),
     Known(
         PARSING,
@@ -48,7 +49,8 @@ TABLE = (
         python=r"/numpy/lib/\w*npyio\w*\.py:(loadtxt|genfromtxt)$|/json/decoder\.py:"
         r"|/pandas/io/parsers/|/yaml/(scanner|parser|composer|constructor)\.py:",
         interpreter=r"PyFloat_FromString|PyOS_string_to_double|PyLong_FromUnicodeObject",
-        doubtful=r"_gfortran_(st_read|transfer_(real|integer|complex|array)(128)?$)",
+        doubtful=r"_gfortran_(st_read|transfer_(real|integer|complex|array)(128)?$)"
+        r"|libgfortran\S*\+0x",
     ),
     Known(
         PICKLING,

@@ -62,8 +62,10 @@ def find(run: RunState) -> list[Finding]:
     for finding in filter(None, results):
         found.setdefault(finding.kind, finding)
     unclaimed = Unclaimed(losses(run.records))
-    kept = unclaimed.settle(found.values())
-    if steady and (rest := unexplained(run, unclaimed)):
+    kept, least_sec = unclaimed.settle(found.values()), run.thresholds["min_cost_sec"]
+    # What earlier findings have left of a fault may be too little to report.
+    kept = [one for one in kept if not one.cost_sec < least_sec <= found[one.kind].cost_sec]
+    if steady and (rest := unexplained(run, steady, unclaimed)):
         kept.append(rest)
     cores = float(reserved_cores(run).sum())
     kept = [replace(finding, core_hours=finding.cost_sec * cores / 3600) for finding in kept]

@@ -17,11 +17,17 @@ def claim_compute(run: RunState, sec: pd.Series) -> tuple[tuple[Claim, ...], flo
     lost, ranks = losses(run.records), sec.index.to_numpy()
     own, caused = lost.own_sec[ranks, COMPUTE], lost.caused_sec[ranks, COMPUTE]
     share = (sec.to_numpy() / np.maximum(own, 1e-9)).clip(max=1).round(2)
+    # The others wait for what a rank has more of than they do, wherever they then find it.
+    n_others = len(run.ranks) - len(ranks)
+    waited = np.maximum(share, (share * own * n_others / np.maximum(caused, 1e-9)).clip(max=1))
+    waited = waited.round(2)
     claims = tuple(
-        Claim("compute", tuple(ranks[share == part].tolist()), part)
-        for part in np.unique(share).tolist()
+        Claim("compute", tuple(ranks[parts == part].tolist()), part, own=is_own, caused=not is_own)
+        for is_own, parts in ((True, share), (False, waited))
+        for part in np.unique(parts).tolist()
     )
-    return claims, float(max((share * own).max(), (share * (own + caused)).sum() / len(run.ranks)))
+    all_sec = (share * own + waited * caused).sum()
+    return claims, float(max((share * own).max(), all_sec / len(run.ranks)))
 
 
 def own_share(run: RunState, sec: pd.Series) -> pd.Series:

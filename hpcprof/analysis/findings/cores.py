@@ -29,6 +29,7 @@ def fills_cores(run: RunState, steady: Steady) -> Array:
     return (used.transform("sum") >= 0.8 * run.ranks["n_cpus"]).to_numpy()
 
 
-def disturbance(steady: Steady) -> float:
+def disturbance(steady: Steady, without: int | None = None) -> float:
     """The share of the run that lack of cores may explain. Ranks in step add up their delays."""
-    return float(min(steady.delay.sum(), _MOST_IN_TURN * steady.delay.max()))
+    delay = steady.delay if without is None else np.delete(steady.delay, without)
+    return float(min(delay.sum(), _MOST_IN_TURN * delay.max(initial=0)))

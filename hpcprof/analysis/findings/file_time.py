@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.budget.categories import IO, budget
+from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.findings.finding import Claim
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
@@ -46,6 +47,14 @@ def held_sec_by_rank(run: RunState, rows: pd.DataFrame) -> Array:
     """For each row of `run.ranks`."""
     sums = np.bincount(rows["rank"], rows["held_sec"].astype(float), run.n_ranks)
     return sums[run.ranks["rank"].to_numpy()]
+
+
+def saved_sec(run: RunState, ranks: tuple[int, ...], held_sec: float) -> float:
+    """Given their mean time in files. Ranks that are held up in turn also wait for one another."""
+    lost, rows = losses(run.records), list(ranks)
+    part = (held_sec / np.maximum(lost.own_sec[rows, IO], 1e-9)).clip(max=1)
+    all_sec = held_sec * len(rows) + (part * lost.caused_sec[rows, IO]).sum()
+    return max(held_sec, float(all_sec / len(run.ranks)))
 
 
 def file_claims(run: RunState, ranks: tuple[int, ...], held_sec: float) -> tuple[Claim, ...]:

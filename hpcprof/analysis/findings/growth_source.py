@@ -1,6 +1,7 @@
 """For `memory-growth`: in which process, at which place, and what kind of memory it is."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,6 +11,7 @@ from hpcprof.analysis.symbols import short_name
 from hpcprof.text import FOLDED, format_bytes
 
 _MANY_HANDLES = 1000
+_MOST_ALIKE = 7
 _HOLDS_ARRAYS = re.compile(r"_multiarray_umath|libtorch|libc10|_generator\.|mtrand\.|libarrow")
 _KEPT = "Look for what is kept from each step, such as a list of results"
 _ALLOC = "hpcprof.monitor_alloc() names the lines whose objects stay."
@@ -40,11 +42,20 @@ _HANDLES = (
 )
 
 
-def growth_source(run: RunState, rank: int, bytes_per_sec: float) -> tuple[str, str]:
-    """Clauses for the message, and the advice, for the rank that grew the fastest."""
+def growth_source(
+    run: RunState, rank: int, bytes_per_sec: float, alike: Sequence[int] = ()
+) -> tuple[str, str]:
+    """Clauses for the message, and the advice, for the rank that grew the fastest.
+
+    `alike` grew nearly as fast. Their pages are counted too, as one rank's few may mislead.
+    """
     words, places = _process(run, rank, bytes_per_sec)
+    place = _place(places)
+    if place and len(alike):
+        theirs = (_process(run, other, bytes_per_sec)[1] for other in alike[:_MOST_ALIKE])
+        place = _place(pd.concat([places, *filter(len, theirs)], ignore_index=True)) or place
     memory, owner = _most(places, "memory"), _most(places, "owner")
-    if place := _place(places) or _measured_region(run, rank, bytes_per_sec):
+    if place := place or _measured_region(run, rank, bytes_per_sec):
         words += f"; it grew {place}"
     calls = run.mpi[run.mpi["rank"] == rank].set_index("call")["counts"]
     for handle in _HANDLES if memory in ("", "mpi") else ():

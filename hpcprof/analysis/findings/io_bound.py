@@ -14,6 +14,7 @@ from hpcprof.analysis.findings.file_time import (
     file_claims,
     held_sec_by_rank,
     queued_share,
+    saved_sec,
 )
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.findings.where import where
@@ -56,7 +57,8 @@ def io_bound(run: RunState, steady: Steady) -> Finding | None:
         evidence, advice = fault(run, file)
         message += f"; {part:.0%} of that was on {file.path}: {evidence}"
     claims = file_claims(run, who, float((share * ranks["elapsed_sec"])[bound].max()))
-    return Finding("io-bound", who, message, advice, float(cost_sec[bound].mean()), claims=claims)
+    at_stake_sec = saved_sec(run, who, float(cost_sec[bound].mean()))
+    return Finding("io-bound", who, message, advice, at_stake_sec, claims=claims)
 
 
 def _goes_on(run: RunState, steady: Steady, is_seen: Array) -> Array:

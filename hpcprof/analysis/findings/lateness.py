@@ -39,8 +39,13 @@ def main_place(described: pd.DataFrame, weights: Array) -> tuple[str, Array]:
         for name in wider:
             found[name] += weight
     least = weights.clip(min=0).sum() / 2
-    large = [(i, -found[n], n) for wider in names for i, n in enumerate(wider) if found[n] > least]
-    best = min(large)[2] if large else ""
+    large = [
+        [(i, -found[n], n) for i, n in enumerate(wider) if found[n] > least] for wider in names
+    ]
+    # A caller is the narrowest place of its own few samples, and must not win by that.
+    too_wide = {name for row in large for _, _, name in row[1:]}
+    firsts = [row[0] for row in large if row]
+    best = min(firsts, key=lambda one: (one[2] in too_wide, one))[2] if firsts else ""
     return best, np.array([best in wider for wider in names], bool)
 
 
@@ -87,6 +92,14 @@ class LateGaps:
     def is_own_doing(self) -> bool:
         """Whether other jobs on the node, which make a rank late anywhere, do not explain it."""
         return self._is_late_at_one_place() or self._works_extra_alone()
+
+    def has_other_work(self) -> bool:
+        """Whether long gaps hold other work than short ones. Load stretches all of a gap alike."""
+        covered, usual = main_place(self.described, self.n_extra)[1], self.n_moments - self.n_extra
+        if not usual[~covered].sum() > usual.sum() / 5 > 0:
+            return False
+        stretch = max(self.n_extra[~covered].sum(), 0) / usual[~covered].sum()
+        return bool((self.n_extra - stretch * usual)[covered].sum() > self.n_blamed.sum() / 2)
 
     def _works_extra_alone(self) -> bool:
         covered = main_place(self.described, self.n_extra)[1]

@@ -57,7 +57,9 @@ def _growth(run: RunState, steady: Steady) -> Finding | None:
         f"{subject(ranks, run.n_ranks)} kept growing, by {'up to ' if ranks[1:] else ''}"
         f"{format_bytes(60 * rate[fastest])} a minute, to {format_bytes(held[fastest, -1])}"
     )
-    source, advice = growth_source(run, int(memory["rank"].iloc[fastest]), float(rate[fastest]))
+    rank = int(memory["rank"].iloc[fastest])
+    alike = [other for other in numbers(memory[rate > 0.8 * rate[fastest]]) if other != rank]
+    source, advice = growth_source(run, rank, float(rate[fastest]), alike)
     message += source
     if left_sec.notna().any():
         first = memory.loc[[left_sec.idxmin()]].iloc[0]

@@ -45,7 +45,10 @@ def moving_straggler(run: RunState, steady: Steady) -> Finding | None:
     if share * steady.span_sec < limits["min_cost_sec"]:
         return None
     gaps = LateGaps(run.records, np.unique(found.root[for_work]))
-    if share - disturbance(steady) < least and not gaps.is_own_doing():
+    doubt = disturbance(steady)
+    if gaps.has_other_work():  # a rank's own queueing makes the others wait, and not itself
+        doubt = disturbance(steady, without=busiest[0])
+    if share - doubt < least and not gaps.is_own_doing():
         return None
 
     caused = np.bincount(s.rank[found.root[for_work]], minlength=run.n_ranks)

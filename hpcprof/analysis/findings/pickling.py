@@ -55,10 +55,15 @@ def _by_rank_and_line(run: RunState) -> pd.DataFrame:
         pickles = _without_names(run, below)
     # The kernel's time, to provide the memory, is in the line and in none of its callees.
     is_all = with_callees(tree, work_sec * pickles) > 0.9 * (tree["total_work_sec"] - work_sec)
-    is_all &= work_sec < tree["total_work_sec"] / 2
-    pickles = pickles | np.asarray(is_all & (tree["kind"] == "python"))
+    is_line = np.asarray(is_all & (tree["kind"] == "python"))
+    # A line with more time than its callees may do other work too. Only the kernel's part counts.
+    callees_sec = tree["total_work_sec"].to_numpy() - work_sec
+    kernel_sec = np.minimum(callees_sec, run.ranks["system_sec"].sum())
+    part = np.where(work_sec < callees_sec, 1.0, kernel_sec / np.maximum(work_sec, 1e-9))
+    part = np.where(pickles, 1.0, part * is_line)
     rows = run.sample_tree_by_rank
-    rows = rows[pickles[rows["node"].to_numpy()]]
+    rows = rows.assign(work_sec=rows["work_sec"] * part[rows["node"].to_numpy()])
+    rows = rows[rows["work_sec"] > 0]
     lines = _lines(tree)[rows["node"].to_numpy()]
     words = {node: line_words(tree, node) for node in np.unique(lines).tolist()}
     found: pd.DataFrame = rows.assign(line=pd.Series(lines, rows.index).map(words))

@@ -1,5 +1,7 @@
 """`communication-bound` without MPI: even the busiest rank spends its time in torch.distributed."""
 
+import pandas as pd
+
 from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.state.run_state import RunState
@@ -11,6 +13,11 @@ _DDP_ADVICE = (
     "Do more work for each reduction: use a larger batch, or add up the gradients of several "
     "batches in `model.no_sync()`. Or send less, with DDP's `fp16_compress_hook`."
 )
+_NO_SYNC_ADVICE = (
+    "If you add up the gradients of several batches, run all but the last in `with "
+    "model.no_sync():`, both forward and backward. If you have several models, wrap them in one."
+)
+_MANY_PER_STEP = 3  # two may be of two models
 _ADVICE = "Reduce several tensors in one call, or less often, or give each rank more work."
 
 
@@ -36,7 +43,10 @@ def reductions(run: RunState, steady: Steady) -> Finding | None:
     work = (1 - seen) * (1 - float(steady.delay.min()))
     share = min(seen, trusted / max(trusted + work, 1e-9))
     calls = calls[calls["call"] != JOINING_GROUP]
-    least = limits["communication_share"]
+    # Reductions between two optimizer steps are needless, so less of them is worth a finding.
+    per_step = _reductions_per_step(run, calls)
+    is_needless = per_step >= _MANY_PER_STEP
+    least = limits["communication_share"] / (2 if is_needless else 1)
     is_slight = seen * steady.span_sec < limits["min_cost_sec"]
     if calls.empty or share < least or lost.min() < least / 2 or is_slight:
         return None
@@ -48,6 +58,16 @@ def reductions(run: RunState, steady: Steady) -> Finding | None:
         f"{format_seconds(call['mean_sec'])} a rank"
     )
     advice = _DDP_ADVICE if call["call"] == DDP_REDUCTION else _ADVICE
-    return Finding(
-        "communication-bound", numbers(run.ranks), message, advice, seen * steady.span_sec
-    )
+    cost_sec = seen * steady.span_sec
+    if is_needless:
+        message += f", {per_step:,.0f} for each step of the optimizer"
+        advice, cost_sec = _NO_SYNC_ADVICE, cost_sec * (1 - 1 / per_step)
+    return Finding("communication-bound", numbers(run.ranks), message, advice, cost_sec)
+
+
+def _reductions_per_step(run: RunState, calls: pd.DataFrame) -> float:
+    """DDP's, for each step of the optimizer; 0 unless they are the costliest call."""
+    n_steps = run.records.table("steps")["optimizer_steps"].sum()
+    if calls.empty or calls["call"].iloc[0] != DDP_REDUCTION or n_steps < 2 * len(run.ranks):
+        return 0.0
+    return float(calls["counts"].iloc[0] / n_steps)

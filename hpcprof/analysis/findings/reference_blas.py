@@ -4,8 +4,6 @@ A tuned dgemm only hands the work to its kernels. So the sign is time in `dgemm_
 also finds a copy that was compiled into the program.
 """
 
-from dataclasses import replace
-
 from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
@@ -44,6 +42,6 @@ def reference_blas(run: RunState, steady: Steady) -> Finding | None:
         "it is four times as fast; for large matrices it is often more."
     )
     # A faster library does not mend a poor balance, so the waiting is left to other findings.
-    claims = tuple(replace(one, caused=False) for one in claim_compute(run, _SAVED * bound)[0])
+    claims = tuple(one for one in claim_compute(run, _SAVED * bound)[0] if one.own)
     cost_sec = _SAVED * float(bound.max())
     return Finding("reference-blas", who, message, advice, cost_sec, claims=claims)

@@ -4,7 +4,12 @@ from collections import Counter
 
 import pandas as pd
 
-from hpcprof.analysis.findings.file_time import costly_files, file_claims, held_sec_by_rank
+from hpcprof.analysis.findings.file_time import (
+    costly_files,
+    file_claims,
+    held_sec_by_rank,
+    saved_sec,
+)
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.tables.file_summary import directories
@@ -50,7 +55,9 @@ def small_files(run: RunState) -> Finding | None:
         "archive of them on the node's own disk."
     )
     claims = file_claims(run, who, cost_sec)
-    return Finding("small-files", who, message, advice, cost_sec, claims=claims)
+    return Finding(
+        "small-files", who, message, advice, saved_sec(run, who, cost_sec), claims=claims
+    )
 
 
 def _directory(rows: pd.DataFrame) -> tuple[str, pd.DataFrame]:

@@ -23,7 +23,9 @@ def straggler(run: RunState, steady: Steady) -> Finding | None:
         if slow.any():
             lost = load.parts[slow].mean(axis=0) - np.quantile(load.parts[~slow], 0.75, axis=0)
             if load.is_lasting(lost, run.thresholds["uneven_share"]):
-                return _describe(run, load, slow, float(lost.mean()))
+                found = _describe(run, load, slow, float(lost.mean()))
+                if found.cost_sec >= run.thresholds["min_cost_sec"]:
+                    return found
     return None
 
 

@@ -7,9 +7,11 @@ from hpcprof.analysis.budget.categories import CATEGORIES, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.budget.places import ELSEWHERE, places_of
 from hpcprof.analysis.findings.claims import Unclaimed
+from hpcprof.analysis.findings.cores import disturbance
 from hpcprof.analysis.findings.farm import master_of
 from hpcprof.analysis.findings.finding import Claim, Finding
 from hpcprof.analysis.state.run_state import RunState
+from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
 
 _ADVICE = {
@@ -25,7 +27,7 @@ _ADVICE = {
 }
 
 
-def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
+def unexplained(run: RunState, steady: Steady, unclaimed: Unclaimed) -> Finding | None:
     limits, n_ranks, all_sec = run.thresholds, len(run.ranks), budget(run.records).sec.sum()
     by_rank = unclaimed.lost
     own, caused = unclaimed.left.sum(axis=1)
@@ -45,6 +47,7 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
         probes = run.mpi[(run.mpi["rank"] == master) & run.mpi["call"].str.endswith("robe")]
         probing_sec = (probes["time_sec"] - probes["wait_sec"].fillna(0.0)).sum()
         lost[c.TRANSFER] -= min(unclaimed.left[0, master, c.TRANSFER], probing_sec)
+    lost[c.WAIT] = max(lost[c.WAIT] - _waited_for_us_sec(run, steady), 0.0)
     cost_sec = float(lost.sum() / n_ranks)
     if lost.sum() <= limits["unexplained_share"] * all_sec or cost_sec < limits["min_cost_sec"]:
         return None
@@ -65,6 +68,14 @@ def unexplained(run: RunState, unclaimed: Unclaimed) -> Finding | None:
         claims=claims,
         claimed_sec=float(lost.sum()),
     )
+
+
+def _waited_for_us_sec(run: RunState, steady: Steady) -> float:
+    """While hpcprof's own processes have one rank's core, the others wait for that rank."""
+    queued_sec = budget(run.records).sec[:, c.QUEUED].sum()
+    ours = min((run.own_cost.cpu_sec or 0.0) / max(queued_sec, 1e-9), 1.0)
+    held_up = max(disturbance(steady) - float(steady.delay.mean()), 0.0)
+    return float(ours * held_up * steady.span_sec * len(run.ranks))
 
 
 def _part(run: RunState, unclaimed: Unclaimed, category: int, share: float) -> str:

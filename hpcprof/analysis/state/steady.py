@@ -18,6 +18,7 @@ from hpcprof.text import IMPORTING
 
 N_PARTS = 3
 _SETTLING = 0.2  # of the time after the start-up that can be seen
+_LONGEST_EXIT_SEC = 3.0  # a longer time without samples is something else
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ def steady_part(records: Records, ending: Ending, least_sec: float) -> Steady | 
     grouped = ranks["rank"].map(records.facts(GROUP_START_SEC)).fillna(0.0).to_numpy(float)
     begin = max(begin, _import_sec(records), float((offset + grouped).max()))
     warm = max(begin, _warm_up_end(records, offset))
+    exit_sec = _exit_start(records, ranks, offset)
+    if exit_sec >= max(begin + least_sec, warm + 0.75 * least_sec):  # it can still be judged
+        end = min(end, exit_sec)
     first = max(warm, begin + _SETTLING * (end - begin))
     if not (end - begin >= least_sec and end - first > least_sec / 2):
         return None
@@ -131,6 +135,21 @@ def _end(ranks: pd.DataFrame, ending: Ending, seen: Array, done: Array) -> float
     if ending.state in ("failed", "killed") and ending.elapsed_sec is not None:
         limits.append(ending.elapsed_sec)
     return float(min(limits))
+
+
+def _exit_start(records: Records, ranks: pd.DataFrame, offset: Array) -> float:
+    """When the last Python sample of a torch.distributed job was taken; else infinity.
+
+    PyTorch takes a second or so to unload, and no MPI_Finalize marks the end of the work.
+    """
+    activity = records.table("activity")
+    is_torch = len(records.table("torch_calls")) and ranks["mpi_span_sec"].isna().all()
+    if not (is_torch and ranks["ended"].all() and np.array_equal(activity["rank"], ranks["rank"])):
+        return np.inf
+    joined = ranks["rank"].map(records.facts(JOINED_AFTER_SEC)).fillna(0.0).to_numpy(float)
+    last = np.fmax(joined, activity["interpreter_sec"]) + activity["sampled_sec"]
+    is_exit = ranks["elapsed_sec"].to_numpy() - last <= _LONGEST_EXIT_SEC
+    return float((offset + last).max()) if is_exit.all() else np.inf
 
 
 def _import_sec(records: Records) -> float:

@@ -45,7 +45,8 @@ def kind_of_nodes(records: Records) -> Array:
         doubtful = np.array([work_kinds.matches(row.doubtful, f[0]) for f in frames])[groups]
         if doubtful.any():
             told_sec = with_callees(tree, tree["work_sec"].to_numpy() * (kinds == number))
-            own[doubtful & (told_sec > _TELLING_SHARE * tree["total_work_sec"])] = number
+            is_told = told_sec > _TELLING_SHARE * tree["total_work_sec"]
+            own[doubtful & is_told & (kinds < 0)] = number
             kinds = _passed_down(tree, own)
     return kinds
 

@@ -71,14 +71,14 @@ def split(records: Records) -> Split:
     wait_sec = by_rank(np.nan_to_num(site_wait_sec)) + region_wait_sec
     # For a site that was often seen and never judged, that would be a guess.
     site_wait_sec[(n_asked >= _OFTEN) & (n_judged == 0)] = np.nan
-    why_not = _why_not(records, calls_sec.sum(), doubt_sec.sum(), unseen_sec.sum())
+    # A pool waits outside MPI, so its few calls on a second thread are little of all waiting.
+    all_sec = calls_sec + region_sec
+    why_not = _why_not(records, all_sec.sum(), doubt_sec.sum(), unseen_sec.sum())
     if why_not:
         site_wait_sec[:], wait_sec[:], weight_sec[:] = np.nan, np.nan, 0.0
     uncertainty_sec = np.minimum(error_sec + doubt_sec + unseen_sec, calls_sec)
     uncertainty_sec += 2 * np.sqrt(region_sec * spacing_sec)
-    return Split(
-        why_not, site_wait_sec, weight_sec, calls_sec + region_sec, wait_sec, uncertainty_sec
-    )
+    return Split(why_not, site_wait_sec, weight_sec, all_sec, wait_sec, uncertainty_sec)
 
 
 def _why_not(records: Records, calls_sec: float, doubt_sec: float, unseen_sec: float) -> str | None:

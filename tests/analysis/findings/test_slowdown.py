@@ -34,3 +34,10 @@ def test_the_cost_is_the_time_beyond_the_early_pace(simulate):
 
 def test_one_slow_epoch_is_no_trend(simulate):
     assert not faults(simulate({}, more=lasting(*[4.0] * 19, 24.0)))
+
+
+def test_a_steady_climb_is_judged_by_its_ends_unless_load_climbs_with_it(simulate):
+    epochs = lasting(*(3.0 + 0.08 * epoch for epoch in range(25)))
+    assert "1.6 times" in finding(simulate({}, more=epochs), "slowdown").message
+    crowded = {"cpu": lambda t: 1 / (1 + 0.64 * t), "queued": lambda t: 1 - 1 / (1 + 0.64 * t)}
+    assert not faults(simulate(crowded, more=epochs))
