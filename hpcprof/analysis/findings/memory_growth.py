@@ -110,12 +110,19 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
         2 * run.ranks["interval_sec"].to_numpy(), (end - first) / 8, (end - first) / 3
     )
     at = steady.points["elapsed_sec"].to_numpy()
-    late = np.flatnonzero(at >= (end - ending_sec)[row])
+    late = np.flatnonzero((at >= (end - ending_sec)[row]) & ~_is_spike(row, sizes))
     highest = np.zeros(len(end))
     np.fmax.at(highest, row[late], sizes[late])
     peaks = late[sizes[late] == highest[row[late]]]
     np.minimum.at(end, row[peaks], at[peaks])
     return np.linspace(first, end, N_PARTS + 1, axis=1)
+
+
+def _is_spike(row: Array, sizes: Array) -> Array:
+    """By point: it stands above both neighbours, by more than twice the step that led up to it."""
+    of_rank = pd.Series(sizes).groupby(row)
+    earlier, before, after = (of_rank.shift(n).to_numpy() for n in (2, 1, -1))
+    return np.asarray(sizes - np.fmax(before, after) > 2 * (before - earlier).clip(min=0))
 
 
 def _floor_rises(

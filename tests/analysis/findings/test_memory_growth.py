@@ -20,6 +20,15 @@ def test_a_passing_peak_neither_hides_a_leak_nor_makes_one(simulate):
     assert not simulate(with_peak(0.78)).findings
 
 
+@pytest.mark.parametrize("at", [0.94, 1.0])
+def test_a_spike_near_the_end_does_not_count_as_growth(simulate, at):
+    def with_spike(rise):
+        return {"rss": lambda t: 10 + rise * t + 0.8 * (abs(t - at) < 0.01)}
+
+    assert not simulate(with_spike(2)).findings  # it gains less than a fifth
+    assert "by 3.00 GiB a minute" in finding(simulate(with_spike(5)), "memory-growth").message
+
+
 def test_a_leak_at_the_end_of_each_of_a_few_epochs_is_growth(simulate):
     assert kinds(simulate({"rss": lambda t: 2 + int(t * 4.9)})) == {"memory-growth": (0,)}
 
