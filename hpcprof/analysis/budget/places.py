@@ -99,11 +99,13 @@ def _compute(records: Records) -> tuple[Places, float]:
     sec, activity = budget(records).sec, records.table("activity")
     if activity["sampled_sec"].sum() > sec.sum() / 2:
         return sampled_places(records, c.COMPUTE), sec[:, c.COMPUTE].sum()
-    functions = native_functions(records).head(4 * _MOST_PLACES)
-    if len(functions):
+    functions, lines = native_functions(records).head(4 * _MOST_PLACES), own_lines(records)
+    # An earlier hpcprof counted a line's sleep as work, so the lines serve only if there is little.
+    awake_sec = sec[:, [c.COMPUTE, c.QUEUED]].sum()
+    is_python = sec[:, c.COMPUTE].sum() / 2 < lines["work_sec"].sum() < awake_sec / _NEARLY_ALL
+    if len(functions) and not is_python:
         names = list(map(short_name, functions["function"]))
         return _summed(names, functions["work_share"].tolist()), 1.0
-    lines = own_lines(records)
     return _lines(lines, "work_sec"), lines["work_sec"].sum()
 
 

@@ -8,9 +8,8 @@ from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-from hpcprof.analysis.tables.compute_kinds import kind_of_nodes, levels, line_words, with_callees
+from hpcprof.analysis.tables.compute_kinds import levels, line_words, pickling_for_mpi4py
 from hpcprof.analysis.tables.own_lines import own_nodes
-from hpcprof.analysis.work_kinds import KINDS, PICKLING
 from hpcprof.text import format_bytes, format_seconds
 
 _MOST_LINES = 2
@@ -45,38 +44,13 @@ def pickling(run: RunState, steady: Steady) -> Finding | None:
 def _by_rank_and_line(run: RunState) -> pd.DataFrame:
     """rank, line, work_sec. The pool of mpi4py.futures pickles on a thread of its own."""
     tree = run.sample_tree
-    parent, work_sec = tree["parent"].to_numpy(), tree["work_sec"].to_numpy()
-    in_mpi4py = tree["library"].str.startswith("MPI.") | tree["file"].str.contains("/mpi4py/util/")
-    below = in_mpi4py.to_numpy().copy()
-    for nodes in levels(tree):
-        below[nodes] |= below[parent[nodes]]
-    pickles = below & (kind_of_nodes(run.records) == KINDS.index(PICKLING))
-    if not pickles.any():
-        pickles = _without_names(run, below)
-    # The kernel's time, to provide the memory, is in the line and in none of its callees.
-    is_all = with_callees(tree, work_sec * pickles) > 0.9 * (tree["total_work_sec"] - work_sec)
-    is_line = np.asarray(is_all & (tree["kind"] == "python"))
-    # A line with more time than its callees may do other work too. Only the kernel's part counts.
-    callees_sec = tree["total_work_sec"].to_numpy() - work_sec
-    kernel_sec = np.minimum(callees_sec, run.ranks["system_sec"].sum())
-    part = np.where(work_sec < callees_sec, 1.0, kernel_sec / np.maximum(work_sec, 1e-9))
-    part = np.where(pickles, 1.0, part * is_line)
-    rows = run.sample_tree_by_rank
+    rows, part = run.sample_tree_by_rank, pickling_for_mpi4py(run.records)
     rows = rows.assign(work_sec=rows["work_sec"] * part[rows["node"].to_numpy()])
     rows = rows[rows["work_sec"] > 0]
     lines = _lines(tree)[rows["node"].to_numpy()]
     words = {node: line_words(tree, node) for node in np.unique(lines).tolist()}
     found: pd.DataFrame = rows.assign(line=pd.Series(lines, rows.index).map(words))
     return found
-
-
-def _without_names(run: RunState, below: Array) -> Array:
-    """Where mpi4py is stripped and pickle is part of Python: calls that work for long outside MPI.
-
-    To check its arguments, a call needs about a microsecond."""
-    work_sec = run.sample_tree["work_sec"].to_numpy()[below].sum()
-    has_objects = run.mpi_summary["call"].isin(["MPI_Mrecv", "MPI_Bcast", "MPI_Gatherv"]).any()
-    return below & bool(has_objects and work_sec > 50e-6 * run.mpi_summary["counts"].sum())
 
 
 def _lines(tree: pd.DataFrame) -> Array:

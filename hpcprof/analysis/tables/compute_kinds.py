@@ -7,10 +7,12 @@ from hpcprof.analysis import work_kinds
 from hpcprof.analysis.grouping import largest_first, number_groups, spread
 from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.symbols import is_system, is_unnamed, short_name
+from hpcprof.analysis.tables.mpi import mpi_summary
 from hpcprof.analysis.tables.native import frame_labels
 from hpcprof.analysis.tables.own_lines import own_nodes
+from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.tables.sample_tree import sample_tree, sample_tree_by_rank
-from hpcprof.analysis.work_kinds import KINDS, TABLE
+from hpcprof.analysis.work_kinds import KINDS, PICKLING, TABLE
 
 _TELLING_SHARE = 0.1  # of a doubtful function's time: its callees of a kind settle what it does
 
@@ -61,10 +63,49 @@ def _passed_down(tree: pd.DataFrame, own: Array) -> Array:
 
 
 @once
+def pickling_for_mpi4py(records: Records) -> Array:
+    """For each node of `sample_tree`, the share of its own work that is pickling for mpi4py."""
+    tree = sample_tree(records)
+    if tree.empty:
+        return np.zeros(0)
+    parent, work_sec = tree["parent"].to_numpy(), tree["work_sec"].to_numpy()
+    in_mpi4py = tree["library"].str.startswith("MPI.") | tree["file"].str.contains("/mpi4py/util/")
+    if not in_mpi4py.any():
+        return np.zeros(len(tree))
+    below = in_mpi4py.to_numpy().copy()
+    for nodes in levels(tree):
+        below[nodes] |= below[parent[nodes]]
+    pickles = below & (kind_of_nodes(records) == KINDS.index(PICKLING))
+    if not pickles.any():
+        pickles = _without_names(records, below)
+    # The kernel's time, to provide the memory, is in the line and in none of its callees.
+    is_all = with_callees(tree, work_sec * pickles) > 0.9 * (tree["total_work_sec"] - work_sec)
+    is_line = np.asarray(is_all & (tree["kind"] == "python"))
+    # A line with more time than its callees may do other work too. Only the kernel's part counts.
+    callees_sec = tree["total_work_sec"].to_numpy() - work_sec
+    kernel_sec = np.minimum(callees_sec, overview(records)["system_sec"].sum())
+    part = np.where(work_sec < callees_sec, 1.0, kernel_sec / np.maximum(work_sec, 1e-9))
+    return np.where(pickles, 1.0, part * is_line)
+
+
+def _without_names(records: Records, below: Array) -> Array:
+    """Where mpi4py is stripped and pickle is part of Python: calls that work for long outside MPI.
+
+    To check its arguments, a call needs about a microsecond."""
+    calls = mpi_summary(records)
+    work_sec = sample_tree(records)["work_sec"].to_numpy()[below].sum()
+    has_objects = calls["call"].isin(["MPI_Mrecv", "MPI_Bcast", "MPI_Gatherv"]).any()
+    return below & bool(has_objects and work_sec > 50e-6 * calls["counts"].sum())
+
+
+@once
 def known_work(records: Records) -> pd.DataFrame:
     """The main threads' rows of `sample_tree_by_rank` that have a kind, with its place in KINDS."""
     rows = sample_tree_by_rank(records)
-    number = kind_of_nodes(records)[rows["node"].to_numpy()]
+    nodes = rows["node"].to_numpy()
+    part = pickling_for_mpi4py(records)[nodes]
+    number = np.where(part > 0, KINDS.index(PICKLING), kind_of_nodes(records)[nodes])
+    rows = rows.assign(work_sec=rows["work_sec"] * np.where(part > 0, part, 1.0))
     chosen = (number >= 0) & rows["is_main"].to_numpy(bool)
     found: pd.DataFrame = rows[chosen].assign(number=number[chosen])
     return found

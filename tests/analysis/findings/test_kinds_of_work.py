@@ -1,8 +1,13 @@
 """Compute by kind of work, and the findings that rest on it."""
 
+from pathlib import Path
+
 import pytest
 
+import hpcprof
 from hpcprof.analysis import work_kinds
+from hpcprof.store.schema import Stack
+from hpcprof.text import format_seconds
 from tests.support.file_rows import using
 from tests.support.native_rows import put_samples
 from tests.support.planted import finding, kinds
@@ -90,3 +95,22 @@ def test_python_that_formats_on_its_own_lines_and_on_a_busy_node(simulate):
     files = {"/out/a.csv": {"bytes_written": 90 * MIB, "writes": 900, "write_sec": 0.1}}
     run = simulate({"cpu": 0.2, "queued": 0.8}, more=sampled(stacks, files=[files]))
     assert finding(run, "text-io").cost_sec == pytest.approx(15, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["pickling", "scorecard_pickled_mesh"])
+def test_the_finding_the_kinds_and_the_budget_agree_on_pickling(name):
+    run = hpcprof.load(Path(__file__).with_name("recorded") / f"{name}.h5")
+    message = finding(run, "pickling").message
+    kind = run.compute_kinds.set_index("kind").loc["pickling"]
+    assert f"of the run ({format_seconds(kind['mean_sec'])})" in message
+    assert run.budget_places.query("category == 'compute'")["place"].iloc[0] in message
+
+
+@pytest.mark.parametrize(("cpu", "place"), [(1.0, "main (a.py:8)"), (0.3, "save")])
+def test_an_earlier_runs_budget_names_python_lines_unless_they_slept(simulate, cpu, place):
+    def more(sheet):
+        put_samples(sheet, {"main;save@_pickle.so": 100 * cpu})
+        sheet.put(0, Stack(-1, "main", "/src/a.py", 8, 100.0, 0.0))
+
+    places = simulate({"cpu": cpu}, mpi=False, more=more).budget_places
+    assert places.query("category == 'compute'")["place"].iloc[0] == place
