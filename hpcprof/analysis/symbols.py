@@ -17,6 +17,9 @@ def short_name(name: str) -> str:
     while n_dropped:
         text, n_dropped = _INNERMOST_ARGUMENTS.subn("", text)
         is_template |= bool(n_dropped)
+    if text.endswith("...") and "<" in text[1:]:  # it was stored without its end
+        text, is_template = text[: text.index("<", 1)], True
+        operators = operators[: text.count("\0")]
     if is_template:  # only a template's name includes its return type
         text = _RETURN_TYPE.sub("", text)
     if text.count("\0") != len(operators):

@@ -5,10 +5,15 @@ import time
 import pytest
 
 import hpcprof
+from hpcprof.store import instants
 from hpcprof.store import schema as s
 from hpcprof.views import sections
-from tests.support.full_run import MIB, SEC
-from tests.support.shaped import shaped_run
+from hpcprof.views.model import BRIEF, FULL, GLANCE, PAGE
+from hpcprof.views.sections import call_tree, efficiency, last_stacks
+from hpcprof.views.terminal import lay_out, plain
+from tests.support.full_run import MIB, SEC, region
+from tests.support.native_rows import put_samples
+from tests.support.shaped import START, shaped_run
 from tests.support.simulated import SimulatedRun
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -115,3 +120,74 @@ def test_a_job_that_died_for_want_of_an_mpi_library_is_given_the_remedy(tmp_path
     ranks = [{"status": {"exit_status": 1}}]
     run = hpcprof.load(shaped_run(tmp_path / "run", ranks, mpi=False, facts={"exception": raised}))
     assert "pip install 'hpcprof[mpich]'" in run.ending.message
+
+
+def words(section, detail=BRIEF):
+    return " ".join(plain(lay_out([section], detail=detail)).split())
+
+
+@pytest.mark.parametrize("time_ns", [30 * SEC, 0])
+def test_the_call_tree_says_that_its_work_holds_collectives(tmp_path, time_ns):
+    def more(sheet):
+        sheet.put(0, region("step", -1, 90.0))
+        sheet.put(1, region("sync", -1, 10.0, 10.0, is_wait=1))
+        sheet.put(0, s.TorchCall("all_reduce", "main (t.py:7)", 500, MIB, time_ns))
+
+    run = hpcprof.load(shaped_run(tmp_path / "run", [{}, {}], mpi=False, more=more))
+    assert ("calls count as work" in words(call_tree.call_tree(run, BRIEF))) == bool(time_ns)
+
+
+def test_a_deadlock_is_no_transfer(tmp_path):
+    """After 20 s of work, each rank enters a collective of a group that the other never enters."""
+
+    def more(sheet):
+        level, group = instants.level_for(100 * SEC, 128), 2 << 32 | 1 + sheet.rank
+        ends = (int((START + sec) * SEC) for sec in (0, 100))
+        first, last = (ns >> instants.SLOT_BITS + level for ns in ends)
+        sheet.put(None, s.MomentStatus(level))
+        sheet.put(group, s.Group(group))
+        for cell in range(first + 1, last):
+            slot = instants.slot_of_cell(cell, level)
+            since_ns = (slot << instants.SLOT_BITS) - int((START + 20) * SEC)
+            span = s.OUTSIDE, SEC // 10, SEC // 10, 0, 0, s.NO_PEER, 0, 0, 0
+            if since_ns > 0:
+                span = s.IN_MPI, since_ns, 80 * SEC - since_ns, 1, 0, s.WHOLE_GROUP, 0, group, 1
+            sheet.put(cell, s.Moment(slot, *span, "", "", "", ""))
+
+    found = hpcprof.load(shaped_run(tmp_path / "run", [{"work": 0.2}] * 2, more=more)).efficiency
+    assert (found.serialisation, found.transfer) == pytest.approx((0.2, 1.0), abs=0.02)
+
+
+def test_the_bars_of_efficiency_leave_out_start_up_as_its_figures_do(tmp_path):
+    def more(sheet):
+        sheet.fact("group_start_sec", 20.0)
+        sheet.put(0, s.TorchCall("init_process_group", "", 1, 0, (5 - 5 * sheet.rank) * SEC))
+
+    ranks = [{"status": {"wait_sec": sec}} for sec in (35.0, 10.0)]
+    run = hpcprof.load(shaped_run(tmp_path / "run", ranks, mpi=False, more=more))
+    *_, sentence, plot = efficiency.efficiency(run, PAGE).blocks
+    assert sentence.text.endswith("rank 1 works most, 1m10s")
+    assert [bar["x"] for bar in plot.views[0].data] == [[50, 70], [30, 10]]
+
+
+@pytest.mark.parametrize("detail", [GLANCE, BRIEF, PAGE])
+def test_a_short_stack_reaches_the_users_line(tmp_path, detail):
+    python = [("<module>", "/src/t.py"), ("main", "/src/t.py")]
+    python += [(name, "/site-packages/torch/x.py") for name in ("backward", "run")]
+    native = ["pybind11::cpp_function::dispatcher", *(f"Engine::f{i}" for i in range(9))]
+    native += ["pybind11::init<pybind11::name, ...", "pthread_cond_wait"]
+    frames = [s.NativeFrame(name, "python", -1, file, 7, 0, 0, 0) for name, file in python]
+    frames += [s.NativeFrame(name, "native", -1, "", 0, 0, 0, 0) for name in native]
+
+    def more(sheet):
+        put_samples(sheet, {}, latest=";".join("f" * len(frames)), is_blocked=True, at_sec=100)
+        for depth, frame in enumerate(frames):
+            sheet.put(depth, s.NativeNow(sheet.put(frame.function, frame)))
+
+    killed = [{"status": {"exit_status": -1, "exit_signal": 9}}]
+    run = hpcprof.load(shaped_run(tmp_path / "run", killed, more=more))
+    text = words(last_stacks.last_stacks(run, detail), detail)
+    assert "rank 0: pthread_cond_wait < Engine::f8 < " in text
+    assert "< backward (x.py:7) < main (t.py:7) <" in text
+    assert "pybind11" not in text
+    assert "pybind11" in words(last_stacks.last_stacks(run, FULL), FULL)

@@ -11,6 +11,7 @@ from hpcprof.analysis.symbols import short_name
         ("unsigned long (anonymous namespace)::sum<long>", "(anonymous namespace)::sum"),
         ("Foam::Ostream& Foam::operator<< <double> (io.C:3)", "Foam::operator<<  (io.C:3)"),
         ("Field<float>::operator-> (f.h:1)", "Field::operator-> (f.h:1)"),
+        ("void py::call<int>::init<py::init<bool, ratio<1l>, py::name, ...", "py::call::init"),
         ("Sum<int>::operator() (s.h:2)", "Sum::operator() (s.h:2)"),
         ("Sum<int>::operator double (s.h:2)", "Sum::operator double (s.h:2)"),
         ("run<int>(int)::{lambda(int)#1}::operator()", "run(int)::{lambda(int)#1}::operator()"),

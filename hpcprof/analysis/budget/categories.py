@@ -30,6 +30,7 @@ class Budget:
     init_sec: Array
     joining_sec: Array
     finalize_sec: Array
+    queued_in_calls_sec: Array  # the part of queued that was taken from wait and transfer
 
     @property
     def elapsed_sec(self) -> Array:
@@ -107,10 +108,12 @@ def budget(records: Records) -> Budget:
     asleep[:, IDLE] = sec[:, IDLE]
     asleep = np.minimum(asleep, sec)
     _move_sleep(m, sec, asleep, queued, (init / 2 + finalize) * on_core)
-    _move_queueing(sec, asleep, queued)
+    in_calls = _move_queueing(sec, asleep, queued)[:, WAIT]
     unsplit = _split_calls(records, sec, calls, finalize)
     helped, yielded = _of_other_threads(m, sec, asleep)
-    return Budget(sec, unsplit, helped, yielded, interpreter, imports, init, joining, finalize)
+    return Budget(
+        sec, unsplit, helped, yielded, interpreter, imports, init, joining, finalize, in_calls
+    )
 
 
 @once
@@ -161,12 +164,13 @@ def _move_sleep(m: _Measured, sec: Array, asleep: Array, queued: Array, in_mpi_s
         asleep[:, category] += moved
 
 
-def _move_queueing(sec: Array, asleep: Array, queued: Array) -> None:
+def _move_queueing(sec: Array, asleep: Array, queued: Array) -> Array:
     """The kernel gives only the sum. It is taken from each category as far as that was awake."""
     awake = (sec - asleep).clip(min=0)
     taken = awake * _share(queued, awake.sum(axis=1))[:, None]
     sec -= taken
     sec[:, QUEUED] = taken.sum(axis=1)
+    return np.asarray(taken)
 
 
 def own_finalize_sec(finalize_sec: Array) -> Array:

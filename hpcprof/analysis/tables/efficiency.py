@@ -78,16 +78,22 @@ def _poll_and_sleep(records: Records) -> bool:
     return len(asleep_sec) > 1 and asleep_sec.sum() > _MUCH_SLEEP * ranks["mpi_span_sec"].sum()
 
 
+def measured_ranks(records: Records) -> tuple[pd.DataFrame, str]:
+    """The ranks, with their work_sec and wait_sec within the time measured; and its source."""
+    ranks = overview(records)
+    if ranks["mpi_span_sec"].notna().any() and not why_unused(records):
+        return ranks, "mpi"
+    if records.facts(facts.GROUP_START_SEC):
+        return _since_process_group(records, ranks), "torch"
+    return ranks, "regions"
+
+
 @once
 def efficiency(records: Records) -> Efficiency | None:
     if why_unobserved(records):
         return None
-    ranks = overview(records)
-    has_mpi = ranks["mpi_span_sec"].notna().any() and not why_unused(records)
-    span = "mpi_span_sec" if has_mpi else "elapsed_sec"
-    source = "mpi" if has_mpi else "regions"
-    if not has_mpi and records.facts(facts.GROUP_START_SEC):
-        ranks, source = _since_process_group(records, ranks), "torch"
+    ranks, source = measured_ranks(records)
+    span = "mpi_span_sec" if source == "mpi" else "elapsed_sec"
     rows = ranks.dropna(subset=[span, "work_sec"])
     work = rows["work_sec"].to_numpy()
     span_sec = float(rows[span].max())
@@ -118,7 +124,7 @@ def _since_process_group(records: Records, ranks: pd.DataFrame) -> pd.DataFrame:
     worked_sec = (start_sec - ranks["rank"].map(waited).fillna(0.0)).clip(lower=0)
     elapsed_sec = ranks["elapsed_sec"] - start_sec
     work_sec = (ranks["work_sec"] - worked_sec).clip(lower=0, upper=elapsed_sec)
-    return ranks.assign(elapsed_sec=elapsed_sec, work_sec=work_sec)
+    return ranks.assign(elapsed_sec=elapsed_sec, work_sec=work_sec, wait_sec=elapsed_sec - work_sec)
 
 
 def _ideal_sec(records: Records, ranks: Array, work_sec: Array, span_sec: float) -> float | None:
@@ -127,6 +133,7 @@ def _ideal_sec(records: Records, ranks: Array, work_sec: Array, span_sec: float)
     if found.why_not:
         return None
     for_transfer = (root >= 0) & s.in_call[root] & causes(records).is_judged[root]
+    for_transfer &= ~causes(records).waits[root]  # in a deadlock that rank waits too
     gone_sec = np.bincount(s.rank, found.weight_sec * for_transfer, records.n_ranks)
     gone_sec += found.time_sec - found.wait_sec
     # All ranks end together, so each gives an estimate of the same time.

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.text import JOINING_GROUP
 from hpcprof.views.figures import (
     NOT_OBSERVED,
     SOME_RANKS,
@@ -16,6 +17,8 @@ from hpcprof.views.model import BRIEF, FULL, PAGE, Column, Detail, Section, Tabl
 from hpcprof.views.sections import section
 from hpcprof.views.sections.efficiency import sees_waiting
 
+_COLLECTIVES_AS_WORK = "here torch.distributed's calls count as work, unless in a wait=True region"
+
 
 @section(70, ("call_tree",), by_rank=("operations",))
 def call_tree(run: RunAnalysis, detail: Detail) -> Section | None:
@@ -24,10 +27,13 @@ def call_tree(run: RunAnalysis, detail: Detail) -> Section | None:
     tree = table(run)
     shown = tree.frame[tree.priorities() < (tree.most if detail < FULL else len(tree.frame))]
     where = " within regions" * bool(len(run.collectives))  # the rank's as a whole is known
+    has_work = tree.frame["wait_sec"].notna().any()
+    calls = run.collectives[run.collectives["call"] != JOINING_GROUP]
     notes = {
         "* that rank waited longest; it is not the slow one": (shown["mark"] == "*").any(),
         SOME_RANKS: (shown["n_ranks"] < len(run.ranks)).any(),
-        f"waiting{where} {NOT_OBSERVED}": tree.frame["wait_sec"].isna().all(),
+        f"waiting{where} {NOT_OBSERVED}": not has_work,
+        _COLLECTIVES_AS_WORK: has_work and (calls["time_sec"] > 0).any(),
     }
     words = ". ".join(text for text, applies in notes.items() if applies)
     about = "time per rank, and the rank with the max; calls in all" if run.n_ranks > 1 else ""

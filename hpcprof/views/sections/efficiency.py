@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.run import RunAnalysis
+from hpcprof.analysis.tables.efficiency import measured_ranks
 from hpcprof.views.charts.binning import bin_label, extremes, ranks_per_bin
 from hpcprof.views.charts.parts import WAIT, WORK, axis, numbers, plain, time_unit, whole_ticks
 from hpcprof.views.figures import NOT_OBSERVED, percent, seconds
@@ -29,8 +30,9 @@ def efficiency(run: RunAnalysis, detail: Detail) -> Section | None:
             return None
         text = why if NOT_OBSERVED in why else f"{NOT_OBSERVED}: {why}"
         return Section("Efficiency", [Text(text)])
-    wait_sec = max(found.span_sec - found.mean_work_sec, 0.0)
-    work = f"A rank works {seconds(found.mean_work_sec)} and waits {seconds(wait_sec)}"
+    rest = seconds(max(found.span_sec - found.mean_work_sec, 0.0))
+    work = f"A rank works {seconds(found.mean_work_sec)} and "
+    work += f"waits {rest}" if found.source == "regions" else f"is in communication for {rest}"
     if found.n_ranks > 1:
         work += f" on average; rank {found.max_work_rank} works most, {seconds(found.max_work_sec)}"
     basis = _BASES[found.source]
@@ -67,7 +69,7 @@ def sees_waiting(run: RunAnalysis, wait_sec: pd.Series) -> bool:
 
 def _balance(run: RunAnalysis) -> Plot:
     n_ranks, width = run.n_ranks, ranks_per_bin(run.n_ranks)
-    ranks = run.ranks.set_index("rank").reindex(range(n_ranks))
+    ranks = measured_ranks(run.records)[0].set_index("rank").reindex(range(n_ranks))
     work, wait = (ranks[column].to_numpy(float) for column in ("work_sec", "wait_sec"))
     hosts = ranks["host"].fillna("").tolist()
     unit, unit_sec = time_unit(np.nanmax(work + wait))

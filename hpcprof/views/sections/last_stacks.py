@@ -12,6 +12,7 @@ from hpcprof.views.sections import EVERYWHERE, section
 _MOST_STACKS = {GLANCE: 2, BRIEF: 3, PAGE: 32}
 _MOST_FRAMES = {GLANCE: 5, BRIEF: 8}
 _ABORT = "MPI_Abort"
+_GLUE = ("pybind11::", "std::_Function_handler")  # these only pass a call on
 
 
 @section(42, ("stack_groups",), by_rank=("latest_stacks",), shown=EVERYWHERE)
@@ -34,10 +35,21 @@ def last_stacks(run: RunAnalysis, detail: Detail) -> Section | None:
     return Section("Stacks", blocks, "each function is followed by its caller")
 
 
+def _shortened(group: Any, most: int | None) -> list[str]:
+    """The innermost frames. The user's own line is never left out, nor what that line called."""
+    inner, *outer = map(short_name, group.frames)
+    names = [inner, *(name for name in outer if not name.startswith(_GLUE))]
+    if most is None or len(names) <= most:
+        return names
+    own = short_name(group.own_frame)
+    end = names.index(own) + 1 if own in names else 0
+    if end <= most:
+        return [*names[:most], "..."]
+    return [*names[: most - 3], "...", *names[end - 2 : end], *["..."] * (end < len(names))]
+
+
 def _item(run: RunAnalysis, group: Any, detail: Detail) -> Item:
-    frames = group.frames[: _MOST_FRAMES.get(detail)]
-    names = list(frames if detail is FULL else map(short_name, frames))
-    names += ["..."] * (len(frames) < len(group.frames))
+    names = group.frames if detail is FULL else _shortened(group, _MOST_FRAMES.get(detail))
     who = name_ranks(group.ranks, len(group.ranks) if detail is FULL else 4)
     has_failed = run.state == "failed" and not set(run.ending.ranks).isdisjoint(group.ranks)
     is_old = group.age_sec > 2 * run.ranks["interval_sec"].max()

@@ -1,5 +1,6 @@
 """Waiting apart from transfer, and who caused it."""
 
+from hpcprof.analysis.budget.categories import budget
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.views.figures import NOT_OBSERVED, count, percent, rank, seconds
 from hpcprof.views.model import BRIEF, FULL, Block, Column, Detail, Section, Table, Text, note
@@ -7,6 +8,12 @@ from hpcprof.views.sections import section
 
 _LEAST_SHARE = 0.05  # of all ranks' time: for a place in the short report, waiting must take this
 _LEAST_OF_WAITING = 0.05  # and a row there this much of the waiting
+_LEAST_QUEUEING = 0.03  # of the time in communication
+_WHOLES = {  # by the source of the efficiencies
+    "mpi": "communication",
+    "torch": "communication and init_process_group",
+    "regions": "wait=True regions",
+}
 
 
 @section(
@@ -26,18 +33,34 @@ def waiting(run: RunAnalysis, detail: Detail) -> Section | None:
     mean = waits.mean()
     if mean["time_sec"] <= least_sec:
         return None
+    whole = _WHOLES[run.efficiency.source]
     blocks: list[Block] = [
         Text(
-            f"On average, a rank spends {seconds(mean['wait_sec'])} waiting for late ranks, and "
-            f"{seconds(mean['transfer_sec'])} on transfer (give or take "
+            f"Of its time in {whole}, the average rank spends {seconds(mean['wait_sec'])} waiting "
+            f"for late ranks, and {seconds(mean['transfer_sec'])} on transfer (give or take "
             f"{seconds(mean['uncertainty_sec'])})."
-        )
+        ),
+        *_queueing(run),
     ]
     if mean["wait_sec"] > least_sec and len(run.delays):
         blocks += _delays(run, detail)
     if detail >= FULL:
         blocks += _clocks(run)
     return Section("Waiting", blocks, "for whom, and where that rank was")
+
+
+def _queueing(run: RunAnalysis) -> list[Block]:
+    """Why the time budget has less of both, where a reader would notice."""
+    queued_sec = budget(run.records).queued_in_calls_sec.sum()
+    if queued_sec <= _LEAST_QUEUEING * run.waits["time_sec"].sum():
+        return []
+    mean_sec = run.budget_summary.set_index("category")["mean_sec"]
+    words = (
+        "Both include time in the queue for a core. The time budget counts that as queued, which "
+        f"leaves {seconds(mean_sec['wait'])} of wait and {seconds(mean_sec['transfer'])} of "
+        "transfer."
+    )
+    return [note(words)]
 
 
 def _delays(run: RunAnalysis, detail: Detail) -> list[Block]:

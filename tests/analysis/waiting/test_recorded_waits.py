@@ -10,6 +10,7 @@ import pytest
 import hpcprof
 from hpcprof.analysis.waiting import causes
 from hpcprof.commands import main
+from hpcprof.text import format_seconds
 from tests.analysis.waiting.record import RUNS
 from tests.stored.expected import STORED
 from tests.support.planted import faults
@@ -128,6 +129,18 @@ def test_clocks_that_are_far_apart_give_no_split_and_no_advice(capsys):
     assert "not observed: the nodes' clocks differ by up to 5.0" in " ".join(
         capsys.readouterr().out.split()
     )
+
+
+def test_the_report_says_how_its_figures_for_waiting_relate(capsys):
+    assert main(["report", str(RECORDED / "halo.h5")]) == 0  # four ranks on two cores
+    run, text = load("halo"), " ".join(capsys.readouterr().out.split())
+    rest_sec = run.efficiency.span_sec - run.efficiency.mean_work_sec
+    assert rest_sec == pytest.approx(run.waits["time_sec"].mean(), rel=0.02)
+    assert f"is in communication for {format_seconds(rest_sec)}" in text
+    waited = format_seconds(run.waits["wait_sec"].mean())
+    assert f"Of its time in communication, the average rank spends {waited} waiting" in text
+    left = format_seconds(run.budget_summary.set_index("category")["mean_sec"]["wait"])
+    assert f"counts that as queued, which leaves {left} of wait" in text
 
 
 def test_an_older_run_has_no_waits_rather_than_zeros():
