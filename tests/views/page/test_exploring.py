@@ -93,6 +93,21 @@ def test_a_steady_rise_of_memory_is_a_straight_line(page, run):
         assert curve["y"] == pytest.approx(true * scale, rel=1e-4)
 
 
+def test_the_budget_over_time_is_drawn_at_its_true_shares(page, run):
+    rows, traces = run.budget_over_time, page.traces("budget-over-time")
+    sec = rows.pivot_table("time_sec", "start_sec", "category", "sum", fill_value=0.0)
+    shares = 100 * sec.div(sec.sum(axis=1), axis=0)
+    assert set(traces) == set(shares.columns[shares.max() >= 0.1]) > {"startup", "compute"}
+    for category, trace in traces.items():
+        true = shares[category].tolist()
+        assert trace["x"] == pytest.approx([*sec.index, rows["end_sec"].max()], rel=1e-3)
+        assert trace["y"] == pytest.approx([*true, true[-1]], abs=0.06)
+    assert np.ptp(traces["compute"]["y"]) > 1  # so a shift in time would show
+    last = "document.getElementById('plot-budget-over-time').calcdata.at(-1)"
+    tops = page.js(f"return {last}.map(point => point.y)")
+    assert tops == pytest.approx([100] * (len(sec) + 1), abs=0.3)  # the parts are stacked
+
+
 def test_the_jobs_rate_is_set_by_its_slowest_rank(page, run):
     epochs = run.epochs.groupby("epoch")
     rates = (epochs["samples"].sum() / epochs["time_sec"].max()).tolist()
