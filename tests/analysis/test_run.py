@@ -56,9 +56,9 @@ def test_operations_and_their_tree(run):
 
 
 def test_mpi_is_summed_over_sites_and_ranks(run):
-    assert run.mpi.query("rank == 1 and call == 'MPI_Send'").values.tolist() == [
-        [1, "MPI_Send", 40, 1.0, 320]
-    ]
+    sends = run.mpi.query("rank == 1 and call == 'MPI_Send'")
+    assert sends.drop(columns="wait_sec").values.tolist() == [[1, "MPI_Send", 40, 1.0, 320]]
+    assert sends["wait_sec"].isna().all()  # this run has no moments
     assert len(run.mpi_sites) == 12
     top = run.mpi_summary.iloc[0]
     assert top[["call", "counts", "mean_sec", "max_rank"]].tolist() == ["MPI_Allreduce", 16, 4.5, 0]

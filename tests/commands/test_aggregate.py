@@ -39,6 +39,7 @@ cnn on gpu 1.10 nccl (speed-up by sustained train rate, over 1 rank)
     1    1,000.0    1,000.0    2,000.0    2,000.0      1.00        100%
     2    1,600.0    1,600.0    3,200.0    3,200.0      1.60         80%
     4    2,000.0    2,000.0    4,000.0    4,000.0      2.00         50%
+  Scaling stops paying after 2 ranks: 4 are 1.25 times as fast.
 """,
         "",
     )

@@ -18,6 +18,7 @@ from hpcprof.text import format_bytes, format_ranges, format_seconds, signal_nam
 
 NEAR_MEMORY_LIMIT = 0.9
 _WRITER_BYTES = 40 << 20  # at least, with numpy and h5py loaded
+_HELPERS_BYTES = 24 << 20  # the RSS of the name server and of the launcher's daemon, at least
 _EARLY_SEC = 2.0  # clocks differ
 _OVERRUN_SEC = 600.0  # Slurm acts on a limit late, but a job this far past it was given more time
 _NO_MPI = "cannot load MPI library"
@@ -212,6 +213,7 @@ def _full_node(
     # The recorders count against the limit too, and so does the writer beside rank 0.
     has_writer = nodes.index.isin(there["host"][there.index == 0]) & (by_kind["source"] != "cgroup")
     room = nodes["limit"] - nodes["own"] - _WRITER_BYTES * has_writer
+    room -= _HELPERS_BYTES * by_kind["source"].isna()  # the limit is on every process's RSS
     full = nodes[(nodes["held"] >= near * room) | (nodes["next"] >= room)]
     if full.empty:
         return None

@@ -287,6 +287,7 @@ void count_distinct(unsigned file, uint64_t hash)
     uint64_t exact = MANY_SEEN / 2;
     uint64_t halvings = n_seen < exact ? 0 : 1 + (n_seen - exact) / (MANY_SEEN / 32);
     int are_few = n_seen < FEW_SEEN / 2; /* most jobs never touch the pages of the large table */
+    hash = mix(hash, 0); /* once more, as names that differ in one digit are the usual case */
     if (halvings > 13 || mix(hash, 0) % (1u << halvings) ||
         !is_new(ledger->few_seen, FEW_SEEN, hash, are_few) ||
         (!are_few && !is_new(ledger->many_seen, MANY_SEEN, hash, 1)))

@@ -130,6 +130,7 @@ def test_time_limit(tmp_path, rank, reason):
     ("rank", "reason"),
     [
         (silent(50, rss_bytes=480 * MIB), "memory-limit"),
+        (silent(50, rss_bytes=425 * MIB), "memory-limit"),  # with the helper processes
         (silent(50, points={49: 250, 50: 400}), "memory-limit"),  # past it by the next tick
         (dies(50, SIGKILL, rss_bytes=99 * MIB, points={49: 99, 50: 499}), "memory-limit"),
         (silent(50, points={10: 499, 49: 300, 50: 300}, peak_bytes=499 * MIB), "unknown"),

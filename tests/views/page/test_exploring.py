@@ -262,7 +262,7 @@ def test_a_long_tables_header_stays(page):
 def test_tab_reaches_each_kind_of_control_with_a_visible_focus(page):
     script = """
         const it = document.activeElement;
-        const box = it.closest("nav, figure, .table, .flames, article");
+        const box = it.closest("nav, .shares, figure, .table, .flames, article");
         return [box && (box.classList[0] ?? box.localName), getComputedStyle(it).outlineStyle];
     """
     page.press("nav a", Keys.SHIFT)
@@ -272,7 +272,7 @@ def test_tab_reaches_each_kind_of_control_with_a_visible_focus(page):
         kind, outline = page.js(script)
         assert outline == "solid"
         seen.add(kind)
-    assert seen == {"nav", "article", "figure", "table", "flames"}
+    assert seen == {"nav", "shares", "article", "figure", "table", "flames"}
 
 
 def test_the_dark_theme_follows_the_system_in_text_and_plots(page):
