@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from hpcprof.analysis.budget import categories as c
-from hpcprof.analysis.findings.cores import reserved_cores
-from hpcprof.analysis.findings.farm import master_of
+from hpcprof.analysis.findings.evidence.cores import reserved_cores
+from hpcprof.analysis.findings.evidence.farm import master_of
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.store.facts import TORCH_LAUNCHERS
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from hpcprof.analysis.budget import categories, over_time, places
 from hpcprof.analysis.findings import Finding, find, verdict
-from hpcprof.analysis.findings.cores import reserved_cores
+from hpcprof.analysis.findings.evidence.cores import reserved_cores
 from hpcprof.analysis.job_size import JobSize, job_size
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.submission import Submission, submission

@@ -7,8 +7,8 @@ from hpcprof.analysis.budget.categories import CATEGORIES, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.budget.places import ELSEWHERE, places_of
 from hpcprof.analysis.findings.claims import Unclaimed
-from hpcprof.analysis.findings.cores import disturbance
-from hpcprof.analysis.findings.farm import master_of
+from hpcprof.analysis.findings.evidence.cores import disturbance
+from hpcprof.analysis.findings.evidence.farm import master_of
 from hpcprof.analysis.findings.finding import Claim, Finding
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

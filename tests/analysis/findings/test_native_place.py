@@ -2,8 +2,8 @@
 
 import pytest
 
-from hpcprof.analysis.findings.native_place import native_place
-from hpcprof.analysis.findings.where import where
+from hpcprof.analysis.findings.evidence.native_place import native_place
+from hpcprof.analysis.findings.evidence.where import where
 from hpcprof.store import schema as s
 from tests.support.native_rows import put_samples
 from tests.support.planted import profile

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcprof.analysis.findings.growth_source import growth_source
+from hpcprof.analysis.findings.memory.growth_source import growth_source
 from tests.support.jobs import program
 from tests.support.matrix import slow
 from tests.support.sampled import sampled_job, so_far

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from hpcprof.analysis.findings.cores import disturbance
+from hpcprof.analysis.findings.evidence.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from hpcprof.analysis.findings.evidence.where import where
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
-from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.store.facts import GPUS_ASSIGNED

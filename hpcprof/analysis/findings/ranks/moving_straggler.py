@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hpcprof.analysis.findings.cores import disturbance
-from hpcprof.analysis.findings.farm import find_farm
+from hpcprof.analysis.findings.evidence.cores import disturbance
+from hpcprof.analysis.findings.evidence.farm import find_farm
+from hpcprof.analysis.findings.evidence.lateness import LateGaps
 from hpcprof.analysis.findings.finding import Finding
-from hpcprof.analysis.findings.lateness import LateGaps
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState

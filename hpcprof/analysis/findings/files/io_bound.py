@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.file_faults import fault
-from hpcprof.analysis.findings.file_time import (
+from hpcprof.analysis.findings.evidence.where import where
+from hpcprof.analysis.findings.files.file_faults import fault
+from hpcprof.analysis.findings.files.file_time import (
     costly_files,
     file_claims,
     held_sec_by_rank,
@@ -17,7 +18,6 @@ from hpcprof.analysis.findings.file_time import (
     saved_sec,
 )
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
-from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.grouping import largest_first
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
+from hpcprof.analysis.findings.evidence.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState

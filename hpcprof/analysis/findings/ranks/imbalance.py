@@ -1,10 +1,10 @@
 """`imbalance`: work that is spread unevenly, with no single culprit."""
 
-from hpcprof.analysis.findings.farm import find_farm
+from hpcprof.analysis.findings.evidence.farm import find_farm
+from hpcprof.analysis.findings.evidence.lateness import caused_waiting
+from hpcprof.analysis.findings.evidence.where import where
+from hpcprof.analysis.findings.evidence.workload import workloads
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.analysis.findings.lateness import caused_waiting
-from hpcprof.analysis.findings.where import where
-from hpcprof.analysis.findings.workload import workloads
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

@@ -2,7 +2,7 @@
 
 from hpcprof.analysis.budget.categories import COMPUTE, QUEUED, TRANSFER, budget
 from hpcprof.analysis.budget.losses import losses
-from hpcprof.analysis.findings.cores import fills_cores
+from hpcprof.analysis.findings.evidence.cores import fills_cores
 from hpcprof.analysis.findings.finding import Claim, Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

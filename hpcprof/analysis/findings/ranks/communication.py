@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.contended import is_blurred
-from hpcprof.analysis.findings.cores import disturbance
+from hpcprof.analysis.findings.evidence.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, numbers
+from hpcprof.analysis.findings.processors.contended import is_blurred
 from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.cores import fills_cores
-from hpcprof.analysis.findings.farm import Farm
+from hpcprof.analysis.findings.evidence.cores import fills_cores
+from hpcprof.analysis.findings.evidence.farm import Farm
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.findings.cores import disturbance
+from hpcprof.analysis.findings.evidence.cores import disturbance
 from hpcprof.analysis.findings.finding import Finding, subject
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState

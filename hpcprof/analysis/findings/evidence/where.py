@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcprof.analysis.findings.native_place import native_place
+from hpcprof.analysis.findings.evidence.native_place import native_place
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.text import FOLDED, IMPORTING, is_library_file
 

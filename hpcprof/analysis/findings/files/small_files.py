@@ -4,7 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
-from hpcprof.analysis.findings.file_time import (
+from hpcprof.analysis.findings.files.file_time import (
     costly_files,
     file_claims,
     held_sec_by_rank,

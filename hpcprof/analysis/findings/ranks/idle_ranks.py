@@ -5,9 +5,9 @@ import numpy as np
 from hpcprof.analysis.budget.categories import COMPUTE, IDLE, QUEUED, STARTUP, budget
 from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.budget.places import sampled_places
-from hpcprof.analysis.findings.farm import master_of
+from hpcprof.analysis.findings.evidence.farm import master_of
+from hpcprof.analysis.findings.evidence.lateness import main_place
 from hpcprof.analysis.findings.finding import Claim, Finding, count
-from hpcprof.analysis.findings.lateness import main_place
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState

@@ -4,9 +4,9 @@ import re
 
 import pandas as pd
 
-from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
+from hpcprof.analysis.findings.evidence.compute_claims import claim_compute, own_share
+from hpcprof.analysis.findings.evidence.where import where
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
-from hpcprof.analysis.findings.where import where
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.analysis.tables.file_summary import summarise

@@ -4,7 +4,7 @@ A tuned dgemm only hands the work to its kernels. So the sign is time in `dgemm_
 also finds a copy that was compiled into the program.
 """
 
-from hpcprof.analysis.findings.compute_claims import claim_compute, own_share
+from hpcprof.analysis.findings.evidence.compute_claims import claim_compute, own_share
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hpcprof.analysis.findings.farm import find_farm
+from hpcprof.analysis.findings.evidence.farm import find_farm
+from hpcprof.analysis.findings.evidence.lateness import caused_waiting
+from hpcprof.analysis.findings.evidence.where import where
+from hpcprof.analysis.findings.evidence.workload import Workload, workloads
 from hpcprof.analysis.findings.finding import Finding, numbers
-from hpcprof.analysis.findings.lateness import caused_waiting
-from hpcprof.analysis.findings.where import where
-from hpcprof.analysis.findings.workload import Workload, workloads
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, numbers, subject
-from hpcprof.analysis.findings.growth_source import growth_source
+from hpcprof.analysis.findings.memory.growth_source import growth_source
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import N_PARTS, Steady, Totals

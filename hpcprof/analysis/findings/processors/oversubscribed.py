@@ -4,7 +4,7 @@ A thread asks for one core at most, however long other jobs keep it waiting. The
 thread look heavier, so among them the bar is twice as high.
 """
 
-from hpcprof.analysis.findings.cores import fills_cores
+from hpcprof.analysis.findings.evidence.cores import fills_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

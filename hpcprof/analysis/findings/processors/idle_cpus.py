@@ -2,7 +2,7 @@
 
 import math
 
-from hpcprof.analysis.findings.cores import reserved_cores
+from hpcprof.analysis.findings.evidence.cores import reserved_cores
 from hpcprof.analysis.findings.finding import Finding, count, numbers, subject
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady

@@ -1,0 +1,1 @@
+"""What several findings need to know of a run."""

@@ -1,0 +1,1 @@
+"""Findings about cores and GPUs that are crowded or unused."""

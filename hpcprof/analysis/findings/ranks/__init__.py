@@ -1,0 +1,1 @@
+"""Findings about ranks that wait for one another."""

@@ -1,0 +1,1 @@
+"""Findings about work that a rank could avoid."""
