@@ -17,6 +17,10 @@ WINDOW_SEC = 2.0
 MOST_DISTURBED = 0.7
 
 
+class TooBusy(Exception):
+    """There is too little to compare the disturbed laps with."""
+
+
 @dataclass(frozen=True)
 class Share:
     """Percent of the elapsed time, and half the width of its 95% interval."""
@@ -50,7 +54,7 @@ class Laps:
         has_switch = pd.Series(np.diff(self.switches) > 0)
         is_disturbed = has_switch | has_switch.shift(1, fill_value=False)
         if is_disturbed.mean() > MOST_DISTURBED:
-            raise SystemExit("most laps were disturbed; stop the machine's other work, and retry")
+            raise TooBusy("most laps were disturbed; stop the machine's other work, and retry")
         # Laps differ in a cycle: LAMMPS rebuilds its neighbour lists, and training validates.
         period = min(range(1, LONGEST_PERIOD), key=lambda p: np.log(took).diff(p).abs().mean())
         usual = took.mask(is_disturbed).groupby(took.index % period).transform("median")

@@ -71,7 +71,9 @@ class Bench:
 
     def _epochs(self, epochs):
         config = yaml.safe_load((ROOT / "configs/mlp-long.yaml").read_text())
-        (self.scratch / "mlp.yaml").write_text(yaml.safe_dump(config | {"epochs": epochs}))
+        # Short steps, so that most laps are undisturbed.
+        config |= {"epochs": epochs, "batch_size": 2048, "train_samples": 60 * 2048}
+        (self.scratch / "mlp.yaml").write_text(yaml.safe_dump(config))
         return [PYTHON, ROOT / "examples/train.py", self.scratch / "mlp.yaml"]
 
     def run(self, command, wrapper=()):
@@ -141,4 +143,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except laps.TooBusy as error:
+        print(f"the rest is not measured, as {error}")

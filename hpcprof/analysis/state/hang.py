@@ -22,6 +22,7 @@ from hpcprof.text import format_seconds
 
 _LAG_SEC = 3.0  # beyond a tick, behind the rank that reported last
 _IDLE_CORES = 0.03
+_STARVED_CORES = 0.25  # on a busy node, even a sleeping rank's helper threads queue a little
 _IDLE_BYTES_PER_SEC = 64 << 10
 # Calls that wait for a rank or for requests. The others need all of a group to join in.
 _NOT_COLLECTIVE = (
@@ -66,7 +67,8 @@ def find_hang(
     lately = recent(records, ranks, patience / 2)[["cpu", "queued", "wait", "gpu", "io_bytes"]]
     rows = positions.assign(waited_sec=waited).join(lately, "rank")
     rows["is_idle"] = (
-        (rows["cpu"] + rows["queued"].fillna(0.0) < _IDLE_CORES)
+        (rows["cpu"] < _IDLE_CORES)
+        & ~(rows["queued"] > _STARVED_CORES)
         & ~(rows["io_bytes"] > _IDLE_BYTES_PER_SEC)
         & ~(rows["gpu"] > 0.05)
     )
