@@ -74,6 +74,7 @@ HANGS = {
         ("idle", (0, 1), (2,)),
     ),
     "polling a sleeper": ([rank("MPI_Test", 1, cpu=0.0, wait=0.0), IDLE], ("idle", (0,), (1,))),
+    "a sleeper on a busy node": ([BARRIER, rank(cpu=0.01, queued=0.05)], ("idle", (0,), (1,))),
     "without MPI": ([rank("sync", cpu=0.0), IDLE], ("idle", (0,), (1,))),
     "a rank died": ([BARRIER, CRASHED, BARRIER], ("gone", (0, 2), (1,))),
 }
