@@ -61,9 +61,8 @@ def trial(parent: Path, launch: Launch, mpi: str) -> Iterator[Trial]:
         yield Trial(directory, why_unwritable, mpi, status, said)
     finally:
         # Where rank 0 has been, it still has to read the run.
-        was_there = (directory / rundir.PROFILE).exists() or 0 in trial_program.ranks_seen(
-            str(directory)
-        )
+        # In this order: the marks go only once the profile is there.
+        was_there = 0 in rundir.ranks_entered(directory) or (directory / rundir.PROFILE).exists()
         if launch.rank == 0 or not was_there:
             shutil.rmtree(directory, ignore_errors=True)
 

@@ -3,22 +3,15 @@
 usage: trial_program.py RUN_DIRECTORY N_RANKS MPI, where MPI is a library's path, mpi4py or none
 """
 
-import contextlib
 import ctypes
-import os
 import sys
 import time
+from pathlib import Path
+
+from hpcprof.store.rundir import ranks_entered
 
 NO_MPI = 73  # the exit status if the library cannot be loaded
 PATIENCE_SEC = 20  # for the other ranks to show in the directory
-
-
-def ranks_seen(directory: str) -> set[int]:
-    """By the marks that their recorders leave in the journal folder."""
-    with contextlib.suppress(OSError):
-        names = os.listdir(os.path.join(directory, "journal"))
-        return {int(name[5:]) for name in names if name[:5] == "rank-" and name[5:].isdecimal()}
-    return set()
 
 
 def _start_mpi(library: str) -> None:
@@ -39,7 +32,7 @@ def main() -> None:
     while time.process_time() < busy_until:
         sum(range(100_000))
     deadline = time.monotonic() + PATIENCE_SEC
-    while len(ranks_seen(directory)) < int(n_ranks) and time.monotonic() < deadline:
+    while len(ranks_entered(Path(directory))) < int(n_ranks) and time.monotonic() < deadline:
         time.sleep(0.1)
     try:
         _start_mpi(library)

@@ -77,11 +77,24 @@ def _sign(journal: Path, node: str, rank: int, word: str) -> dict[str, list[str]
         if roll.write(line) < len(line):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         roll.seek(0)
-        lines = roll.read().decode(errors="replace").splitlines()
+        return _words_in(roll.read())
+
+
+def _words_in(roll: bytes) -> dict[str, list[str]]:
+    lines = roll.decode(errors="replace").splitlines()
     words: dict[str, list[str]] = {}
     for signer, _, signed in (text.partition(" ") for text in lines if text):
         words.setdefault(signer, []).append(signed)
     return words
+
+
+def ranks_entered(directory: Path) -> set[int]:
+    """Those that have claimed their place, by a mark or on a roll. Empty once the run is closed."""
+    signers: list[str] = []
+    with contextlib.suppress(OSError):
+        for path in (directory / JOURNAL).glob("rank-*"):
+            signers += _words_in(path.read_bytes()) or [path.name.removeprefix("rank-")]
+    return {int(signer) for signer in signers if signer.isdecimal()}
 
 
 def _found_journal(directory: Path, launch_id: str) -> None:

@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from hpcprof.store import rundir
 
 
@@ -52,3 +54,11 @@ def test_the_ranks_of_a_node_share_their_marks_where_the_id_fixes_their_places(t
     closes = [rundir.leave(tmp_path / "run", rank, 16, f"node{rank // 8}") for rank in order]
     assert closes == [False] * 15 + [True]
     assert len(list((tmp_path / "run" / "journal").iterdir())) == 3 + 2 * 2
+
+
+@pytest.mark.parametrize("node", [None, "node1", "17"])
+def test_the_ranks_that_have_come_are_known_by_either_kind_of_mark(tmp_path, node):
+    assert rundir.ranks_entered(tmp_path) == set()
+    for rank in (0, 2):
+        rundir.claim(tmp_path, "a", rank, 3, node)
+    assert rundir.ranks_entered(tmp_path) == {0, 2}
