@@ -125,3 +125,10 @@ def test_a_job_is_found_from_another_directory(tmp_path):
     command = protocol.module_command("hpcprof", "list", "--json", job_id)
     (run,) = json.loads(run_job(command, env=slurm.cluster().env, check=True).stdout)
     assert (run["directory"], run["ranks"]) == (str(tmp_path.resolve() / "out"), 2)
+
+
+def test_a_users_own_folder_called_journal_is_no_run_and_hides_none(tmp_path, capsys):
+    (tmp_path / "paper/journal").mkdir(parents=True)
+    (tmp_path / "paper/journal/draft.tex").touch()
+    shaped_run(tmp_path / "paper/runs/first", working(1, 1))
+    assert list(listed(capsys, tmp_path)) == ["first"]
