@@ -20,10 +20,11 @@ def test_a_passing_peak_neither_hides_a_leak_nor_makes_one(simulate):
     assert not simulate(with_peak(0.78)).findings
 
 
-@pytest.mark.parametrize("at", [0.94, 1.0])
-def test_a_spike_near_the_end_does_not_count_as_growth(simulate, at):
+@pytest.mark.parametrize("n_ticks", [1, 2, 3])
+@pytest.mark.parametrize("last_tick", [47, 50])
+def test_a_spike_near_the_end_does_not_count_as_growth(simulate, last_tick, n_ticks):
     def with_spike(rise):
-        return {"rss": lambda t: 10 + rise * t + 0.8 * (abs(t - at) < 0.01)}
+        return {"rss": lambda t: 10 + rise * t + 0.8 * (0 <= last_tick - round(50 * t) < n_ticks)}
 
     assert not simulate(with_spike(2)).findings  # it gains less than a fifth
     assert "by 3.00 GiB a minute" in finding(simulate(with_spike(5)), "memory-growth").message

@@ -14,6 +14,7 @@ from hpcprof.text import format_bytes, format_seconds
 
 _LEAST_STEP = 0.1  # of the whole growth, in each part
 _LEVELS = 20  # the growth is followed in so many steps, to see whether it has stopped
+_WIDEST_SPIKE = 3  # points, and beyond one, no more than a fifth of the rank's
 
 
 def memory_growth(run: RunState, steady: Steady) -> Finding | None:
@@ -119,10 +120,18 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
 
 
 def _is_spike(row: Array, sizes: Array) -> Array:
-    """By point: it stands above both neighbours, by more than twice the step that led up to it."""
+    """By point: it is one of a few that stand above both sides, by over twice the earlier step."""
     of_rank = pd.Series(sizes).groupby(row)
-    earlier, before, after = (of_rank.shift(n).to_numpy() for n in (2, 1, -1))
-    return np.asarray(sizes - np.fmax(before, after) > 2 * (before - earlier).clip(min=0))
+    earlier, before = (of_rank.shift(n).to_numpy() for n in (2, 1))
+    least_rise, n_points = 2 * (before - earlier).clip(min=0), np.bincount(row)[row]
+    found, lowest = np.zeros(len(sizes), bool), sizes
+    for width in range(1, _WIDEST_SPIKE + 1):
+        after = of_rank.shift(-width).to_numpy()
+        fits = (width == 1) | (n_points >= 5 * width)
+        starts = np.flatnonzero(fits & (lowest - np.fmax(before, after) > least_rise))
+        found[starts[:, None] + np.arange(width)] = True
+        lowest = np.minimum(lowest, after)  # NaN past the rank's last point
+    return found
 
 
 def _floor_rises(
