@@ -26,6 +26,10 @@ FAULTS = {  # the columns of the file on each of two ranks
     "tiny reads": (READING | {"reads": 10**8}, "from memory"),
     "every rank read all of the same file": (READING | {"size_bytes": GIB}, "broadcast"),
     "2.00 GiB read at 17.1 MiB/s": (READING | {"size_bytes": 2 * GIB}, "stripe"),  # each its half
+    "2.00 GiB read at 51.2 MiB/s and 2.00 GiB written at 25.6 MiB/s": (
+        READING | WRITING | {"read_sec": 20, "write_sec": 20, "syncs": 1, "sync_sec": 20},
+        "stripe",
+    ),
 }
 
 

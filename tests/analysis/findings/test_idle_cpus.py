@@ -45,3 +45,14 @@ def test_the_second_thread_of_a_core_is_not_an_idle_core(simulate):
     assert not faults(
         simulate({"cpu": 2, "status": {"busy_threads": 2}}, job=FOUR_EACH, facts=cpus)
     )
+
+
+def test_a_socket_that_one_rank_happens_to_have_alone_is_not_reserved(simulate):
+    """Open MPI binds three ranks to two sockets in turn, unasked."""
+
+    def by_socket(sheet):
+        sheet.fact("cpus", {"allowed": ["0-31", "32-63"][sheet.rank % 2], "host": 64})
+
+    run = simulate({}, {}, {}, more=by_socket)
+    assert not faults(run)
+    assert run.core_hours == pytest.approx(300 / 3600)

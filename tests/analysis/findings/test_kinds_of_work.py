@@ -114,3 +114,20 @@ def test_an_earlier_runs_budget_names_python_lines_unless_they_slept(simulate, c
 
     places = simulate({"cpu": cpu}, mpi=False, more=more).budget_places
     assert places.query("category == 'compute'")["place"].iloc[0] == place
+
+
+@pytest.mark.parametrize(
+    ("stack", "column", "setting"),
+    [
+        (f"_gfortran_st_write@libgfortran.so.5;{PRINTF}", "bytes_written", "In Fortran"),
+        (PRINTF, "bytes_written", ""),
+        (f"dump@liblammps.so.0;{PRINTF}", "bytes_written", "In LAMMPS"),
+        ("read_data@liblammps.so.0;strtod@libc.so.6", "bytes_read", ""),
+    ],
+)
+def test_only_the_library_that_handles_the_text_has_a_setting(simulate, stack, column, setting):
+    """A BLAS loads libgfortran into programs of any language."""
+    stacks = {f"main;{stack}": 60, "main;solve": 39, "main;_gfortran_pow@libgfortran.so.5": 1}
+    files = {"/out/a.txt": {column: 900 * MIB}}
+    advice = finding(simulate({}, more=sampled(stacks, files=[files])), "text-io").advice
+    assert advice.partition(". ")[2].partition(",")[0] == setting

@@ -22,6 +22,14 @@ def test_ranks_on_one_core(simulate, host_cpus, advice):
     assert advice in found.advice
 
 
+def test_no_binding_helps_where_a_node_has_more_ranks_than_cores(simulate):
+    def in_pairs(sheet):
+        sheet.fact("cpus", {"allowed": str(sheet.rank % 2), "host": 2})
+
+    (found,) = simulate(*[HALF_A_CORE] * 4, more=in_pairs).findings
+    assert found.advice == "Run at most 2 ranks on such a node."
+
+
 def test_more_threads_than_cores(simulate):
     rank = {"cpu": 2, "queued": 6, "status": {"busy_threads": 8}}
     (found,) = simulate(rank, facts=on("0-1")).findings

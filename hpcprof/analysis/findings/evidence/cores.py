@@ -16,7 +16,8 @@ def reserved_cores(run: RunState) -> Array:
     per_core = ranks["cpus_per_core"].fillna(1)
     if (granted := allocation.by_rank(run.records)["cpus"]).notna().any():
         return np.asarray((granted / per_core).clip(lower=granted.clip(upper=1)).fillna(1.0))
-    is_alone = ~ranks.duplicated(["host", "cpus"], keep=False)
+    # Where ranks are bound to sockets, one may have a socket to itself by chance.
+    is_alone = ~ranks["host"].isin(ranks["host"][ranks.duplicated(["host", "cpus"])])
     # Where it is not known, two CPUs are most often the two threads of one core.
     is_bound = is_alone & ((ranks["n_cpus"] > 2) | ranks["cpus_per_core"].notna())
     is_bound &= ranks["n_cpus"] < ranks["host_cpus"]

@@ -33,10 +33,9 @@ def fault(run: RunState, file: Any) -> Fault:
 
 
 def _moved(file: Any, verb: str) -> list[str]:
-    n_bytes, sec = (
-        (file.bytes_read, file.read_sec) if verb == "read" else (file.bytes_written, file.write_sec)
-    )
-    rate = f" at {format_bytes(n_bytes / (sec + file.sync_sec))}/s" if sec > 0 else ""
+    n_bytes = file.bytes_read if verb == "read" else file.bytes_written
+    sec = file.read_sec if verb == "read" else file.write_sec + file.sync_sec
+    rate = f" at {format_bytes(n_bytes / sec)}/s" if sec > 0 else ""
     return [f"{format_bytes(n_bytes)} {verb}{rate}"] if n_bytes else []
 
 

@@ -41,12 +41,12 @@ def oversubscribed(run: RunState, steady: Steady) -> Finding | None:
             f"Set OMP_NUM_THREADS and the like to {worst['n_cpus'] // worst['sharers']:.0f}, start "
             f"fewer workers, or give each rank more cores ({cpus_option(run)})."
         )
-    elif worst["n_cpus"] < worst["host_cpus"]:
+    elif (ranks["host"] == worst["host"]).sum() <= worst["host_cpus"]:
         advice = (
             "The ranks are bound to the same cores. Give each its own: srun --cpu-bind=cores, or "
-            "mpirun --bind-to core."
+            "mpirun --bind-to core. The job must have a core for each."
         )
     else:
-        advice = f"Run at most {count(worst['n_cpus'], 'rank')} on such a node."
+        advice = f"Run at most {count(worst['host_cpus'], 'rank')} on such a node."
     host = str(worst["host"]) if crowded["host"].nunique() == 1 else None
     return Finding("oversubscribed", who, message, advice, cost_sec, host)

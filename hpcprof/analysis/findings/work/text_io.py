@@ -45,10 +45,8 @@ def text_io(run: RunState, steady: Steady) -> Finding | None:
         doing = "formatting and parsing text"
     place = run.compute_kinds.set_index("kind")["place"][kind]
     place = f", mostly in {place}" if place else ""
-    if (
-        not place and of_own[bound.index].min() > 0.5
-    ):  # it was in the interpreter, but is most of the work
-        place = where(run, who)
+    if not place and of_own[bound.index].min() > 0.5:
+        place = where(run, who)  # it was in the interpreter, but is most of the work
     message = (
         f"{subject(who, run.n_ranks)} spent {share[bound.index].mean():.0%} of the run "
         f"({format_seconds(bound.mean())}) on {doing}{place}; {files}"
@@ -58,10 +56,21 @@ def text_io(run: RunState, steady: Steady) -> Finding | None:
         if kind == FORMATTING
         else "Convert the input to a binary format once, and read that."
     )
-    loaded = " ".join(run.loaded_libraries["library"])
-    advice += next((f" {words}" for name, words in _SETTINGS.items() if name in loaded), "")
+    advice += _setting(run, kind, float(bound.sum()))
     claims, cost_sec = claim_compute(run, bound)
     return Finding("text-io", who, message, advice, cost_sec, claims=claims)
+
+
+def _setting(run: RunState, kind: str, sec: float) -> str:
+    loaded = " ".join(run.loaded_libraries["library"])
+    names = [name for name in _SETTINGS if name in loaded]
+    if not names:
+        return ""
+    functions = run.native_functions
+    # A BLAS or an MPI loads Fortran's library into programs of any language.
+    fortran_sec = functions["time_sec"][functions["library"].str.startswith("libgfortran")].sum()
+    applies = {"libgfortran": fortran_sec > sec / 4, "liblammps": kind == FORMATTING}
+    return next((f" {_SETTINGS[name]}" for name in names if applies.get(name, True)), "")
 
 
 def _files(run: RunState, who: tuple[int, ...], kind: str, sec: float) -> str | None:
