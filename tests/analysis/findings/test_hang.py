@@ -1,6 +1,8 @@
+from hpcprof.store import instants
 from hpcprof.store import schema as s
 from tests.support.full_run import SEC
 from tests.support.planted import kinds
+from tests.support.shaped import START
 
 
 def awaiting_rank_1(for_sec):
@@ -20,3 +22,34 @@ def test_the_awaited_rank_is_named_and_the_waiting_is_not_reported_again(simulat
     assert found.message.endswith("waiting for rank 1, idle at decode (job.py:4)")
     assert found.advice.startswith("See what holds up rank 1")
     assert kinds(simulate(*ranks, more=awaiting_rank_1(3.0))) == {"straggler": (1,)}
+
+
+def test_a_stall_too_short_for_a_hang_is_not_uneven_work(simulate):
+    killed = {"status": {"ended": 0, "exit_status": -1}}
+    waiting, patient = killed | {"work": 0.1}, {"hang_sec": 600}
+    asleep, computing = (
+        simulate(waiting, killed | {"cpu": cpu}, more=awaiting_rank_1(90.0), thresholds=patient)
+        for cpu in (0, 1)
+    )
+    assert (kinds(asleep), kinds(computing)) == ({}, {"straggler": (1,)})
+
+
+def test_a_stall_is_a_sleeping_rank_although_the_steps_before_it_slept_too(simulate):
+    def more(sheet):
+        awaiting_rank_1(90.0)(sheet)
+        idle_sec, call_sec = (99.0, 0.0) if sheet.rank else (9.0, 90.0)
+        sheet.put(0, s.Activity(100.0, 0.0, 0.0, 100.0, 0.0, 0.0, call_sec, idle_sec, 0, 0, 0))
+        level, stall_ns = instants.level_for(100 * SEC, 128), int((START + 10) * SEC)
+        sheet.put(None, s.MomentStatus(level))
+        first, last = (ns >> instants.SLOT_BITS + level for ns in (stall_ns, stall_ns + 90 * SEC))
+        kind, peer, doing = (s.OUTSIDE, s.NO_PEER, "idle") if sheet.rank else (s.IN_MPI, 1, "")
+        for cell in range(first + 1, last):
+            slot = instants.slot_of_cell(cell, level)
+            since_ns = (slot << instants.SLOT_BITS) - stall_ns
+            span = kind, since_ns, 90 * SEC - since_ns, 1, 0, peer, 0, 0, 0
+            sheet.put(cell, s.Moment(slot, *span, "", "", doing, ""))
+
+    killed = {"status": {"ended": 0, "exit_status": -1}}
+    ranks = killed | {"work": lambda t: t <= 0.1}, killed | {"cpu": 0}
+    run = simulate(*ranks, more=more, thresholds={"hang_sec": 600})
+    assert kinds(run) == {"idle-ranks": (1,)}

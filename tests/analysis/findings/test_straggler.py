@@ -2,7 +2,8 @@ import pytest
 
 from hpcprof.store import schema as s
 from tests.support.full_run import region
-from tests.support.planted import kinds
+from tests.support.native_rows import put_samples
+from tests.support.planted import finding, kinds
 from tests.support.shaped import working
 
 
@@ -48,3 +49,28 @@ def test_a_slow_node_is_named(simulate):
     assert (found.kind, found.ranks, found.host) == ("straggler", (2, 3), "node0001")
     assert found.cost_sec == pytest.approx(60)
     assert "--exclude=node0001" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("slow", "advice"),
+    [
+        ({"main;solve": 80, "main;pack": 20}, "The same code takes 1.3 times as long there"),
+        ({"main;solve": 60, "main;pack": 15, "main;refine;solve": 25}, "Spread that extra work"),
+    ],
+)
+def test_a_rank_that_is_a_little_slower_everywhere_may_have_a_slower_core(simulate, slow, advice):
+    def more(sheet):
+        usual = {"main;solve": 60, "main;pack": 15, "main;MPI_Waitall": 25}
+        put_samples(sheet, usual if sheet.rank else slow)
+
+    found = finding(simulate(*working(1, 0.75), more=more), "straggler")
+    assert found.advice.startswith(advice)
+
+
+def test_a_rank_that_sleeps_for_longer_is_not_told_to_share_work(simulate):
+    def more(sheet):
+        idle_sec = 30.0 if sheet.rank else 90.0
+        sheet.put(0, s.Activity(100.0, 0.0, 0.0, 100.0, 0.0, 0.0, 0.0, idle_sec, 0.0, 0.0, 0.0))
+
+    run = simulate({"cpu": 0.1}, {"work": 0.4, "cpu": 0.7}, more=more)
+    assert finding(run, "straggler").advice.startswith("The extra time is spent asleep")

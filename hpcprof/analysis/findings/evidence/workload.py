@@ -8,6 +8,7 @@ import pandas as pd
 
 from hpcprof.analysis.findings.evidence.cores import fills_cores
 from hpcprof.analysis.findings.evidence.farm import Farm
+from hpcprof.analysis.findings.evidence.standstill import stands_still
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
@@ -51,7 +52,7 @@ class Workload:
 
 def workloads(run: RunState, steady: Steady, farm: Farm | None) -> Iterator[Workload]:
     """The steady part; then the whole run, where a loss counts once it is too long for start-up."""
-    if run.efficiency is None:
+    if run.efficiency is None or stands_still(run, steady):
         return
     is_mpi = run.efficiency.source == "mpi"
     chosen = run.ranks["mpi_span_sec" if is_mpi else "work_sec"].notna().to_numpy()

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.findings.evidence.cores import disturbance
+from hpcprof.analysis.findings.evidence.pace import pacing_role
+from hpcprof.analysis.findings.evidence.standstill import is_quiet
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.findings.processors.contended import is_blurred
-from hpcprof.analysis.grouping import number_groups
+from hpcprof.analysis.grouping import largest_first, number_groups
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
@@ -23,6 +25,9 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     has_mpi = ranks["mpi_span_sec"].notna().to_numpy()
     if run.efficiency is None or run.efficiency.source != "mpi" or has_mpi.sum() < 2:
         return None
+    role, is_judged = _judged(run, steady)
+    if not (has_mpi := has_mpi & is_judged).any():
+        return None
     # What the least idle rank waits is no imbalance. Waits for files and in regions are left out.
     lost = 1 - steady.working[has_mpi].max(axis=0)
     least = min(limits["small_message_share"], limits["communication_share"])
@@ -30,9 +35,11 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         return None
     if is_blurred(run):
         return None
-    if run.mpi_status["quiet_sec"].min() > steady.span_sec / 2:
-        return None  # no call has returned on any rank: if anything, a hang in the making
-    calls = run.mpi_summary[~run.mpi_summary["call"].str.startswith("MPI_File")]
+    if is_quiet(run, steady):
+        return None  # if anything, a hang in the making
+    who, ranks = numbers(ranks[has_mpi]), ranks[is_judged]
+    calls, sites = _summaries(run, who) if role else (run.mpi_summary, run.mpi_site_summary)
+    calls = calls[~calls["call"].str.startswith("MPI_File")]
     if calls.empty:
         return None
     in_calls = min(calls["time_sec"].sum() / max(ranks["wait_sec"].sum(), 1e-9), 1.0)
@@ -44,6 +51,7 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         calls = calls.loc[transfer_sec.sort_values(ascending=False, kind="stable").index]
 
     sizes = run.records.table("mpi_sizes")
+    sizes = sizes[np.isin(sizes["rank"], who)]
     per_rank_sec = 1 / (has_mpi.sum() * run.efficiency.span_sec)
     traffic = sizes["counts"].sum() * _MESSAGE_SEC + calls["bytes_sent"].sum() / _BYTES_PER_SEC
     trusted = min(seen, max(seen - disturbance(steady), traffic * per_rank_sec))
@@ -58,16 +66,16 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     n_small = small["counts"].sum() / has_mpi.sum()
     is_chatty = n_small / (work * run.efficiency.span_sec) >= limits["small_messages_per_sec"]
     is_chatty &= n_small >= _MANY_MESSAGES and small["counts"].sum() > 0.9 * sizes["counts"].sum()
-    who, cost_sec = numbers(ranks[has_mpi]), seen * steady.span_sec
+    among, cost_sec = f"of the ranks that run {role}, " * bool(role), seen * steady.span_sec
     if is_chatty and share >= limits["small_message_share"]:
         code = np.bincount(small["call"], small["counts"]).argmax()
         sender = calls[calls["call"] == run.records.texts(np.array([code]))[0]]
         what = "MPI" if run.delays_not_observed else "transfer in MPI"
         message = (
-            f"a rank sent {n_small:,.0f} messages of under "
+            f"{among}a rank sent {n_small:,.0f} messages of under "
             f"{format_bytes(limits['small_message_bytes'])} on average, and {what} took "
             f"{seen:.0%} of the run; most went through "
-            f"{_call(run, sender if len(sender) else calls)}"
+            f"{_call(run, who, sender if len(sender) else calls, sites)}"
         )
         # To wait a microsecond for the other end is part of a small message's cost.
         latency_sec = min(lost.mean() * in_calls * steady.span_sec, n_small * _MESSAGE_SEC)
@@ -76,8 +84,8 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         return Finding("small-messages", who, message, advice, cost_sec)
     if share >= limits["communication_share"]:
         message = (
-            f"even the busiest rank spent {seen:.0%} of the run {doing}; the most went to "
-            f"{_call(run, calls)}"
+            f"{among}even the busiest rank spent {seen:.0%} of the run {doing}; the most went to "
+            f"{_call(run, who, calls, sites)}"
         )
         advice = (
             "Give each rank more work by using fewer, exchange less or less often, or overlap it "
@@ -85,6 +93,33 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
         )
         return Finding("communication-bound", who, message, advice, cost_sec)
     return None
+
+
+def _judged(run: RunState, steady: Steady) -> tuple[str, Array]:
+    """The role that sets the pace, and its ranks: a server's time in MPI holds nobody up.
+
+    All ranks and no role, unless that role sends over two thirds of the messages."""
+    if len(run.roles):
+        role, sizes = pacing_role(run, steady), run.records.table("mpi_sizes")
+        members = (run.roles["role"] == role).to_numpy()
+        theirs = np.isin(sizes["rank"], run.roles["rank"][members])
+        if sizes["counts"][theirs].sum() > 2 * sizes["counts"][~theirs].sum():
+            return role, members
+    return "", np.ones(len(run.ranks), bool)
+
+
+def _summaries(run: RunState, who: tuple[int, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """As `mpi_summary` and `mpi_site_summary`, over these ranks."""
+    rows = run.mpi_sites[run.mpi_sites["rank"].isin(who)]
+
+    def by(*keys: str) -> pd.DataFrame:
+        groups = rows.groupby(list(keys))
+        frame = groups[["counts", "time_sec", "bytes_sent", "wait_sec"]].sum()
+        frame["n_ranks"] = groups["rank"].nunique()
+        frame["mean_sec"] = frame["time_sec"] / frame["n_ranks"]
+        return largest_first(frame.reset_index(), "time_sec")
+
+    return by("call"), by("call", "site")
 
 
 def _transfer_share(run: RunState, steady: Steady, has_mpi: Array) -> float:
@@ -95,11 +130,10 @@ def _transfer_share(run: RunState, steady: Steady, has_mpi: Array) -> float:
     return float(rows["transfer_sec"].sum() / max(rows["time_sec"].sum(), 1e-9))
 
 
-def _call(run: RunState, calls: pd.DataFrame) -> str:
+def _call(run: RunState, who: tuple[int, ...], calls: pd.DataFrame, sites: pd.DataFrame) -> str:
     """The first of these calls, with its site and its figures."""
     call = calls.iloc[0]
-    sites = run.mpi_site_summary
-    site = sites["site"][sites["call"] == call["call"]].iloc[0] or _waiting_line(run)
+    site = sites["site"][sites["call"] == call["call"]].iloc[0] or _waiting_line(run, who)
     size = call["bytes_sent"] / max(call["counts"], 1)
     figures = f"{call['counts'] / call['n_ranks']:,.0f} calls"
     figures += f" of {format_bytes(size)}" if size else ""
@@ -107,10 +141,10 @@ def _call(run: RunState, calls: pd.DataFrame) -> str:
     return f"{call['call']}{place}: {figures} in {format_seconds(call['mean_sec'])} a rank"
 
 
-def _waiting_line(run: RunState) -> str:
+def _waiting_line(run: RunState, who: tuple[int, ...]) -> str:
     """mpi4py's calls have no site of their own. This is the Python line that waits the most."""
     stacks = run.records.table("stacks")
-    rows = stacks[stacks["wait_sec"] > 0]
+    rows = stacks[(stacks["wait_sec"] > 0) & np.isin(stacks["rank"], who)]
     if not len(rows):
         return ""
     groups, first = number_groups(rows["function"], rows["file"], rows["line"])

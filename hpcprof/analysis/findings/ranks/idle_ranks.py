@@ -7,6 +7,7 @@ from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.budget.places import sampled_places
 from hpcprof.analysis.findings.evidence.farm import master_of
 from hpcprof.analysis.findings.evidence.lateness import main_place
+from hpcprof.analysis.findings.evidence.standstill import stands_still
 from hpcprof.analysis.findings.finding import Claim, Finding, count
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
@@ -39,14 +40,18 @@ def _sleeping(run: RunState, steady: Steady) -> Finding | None:
     sleeps = caused > caused.max() / 4
     others = ~sleeps & (budget(run.records).elapsed_sec > 0)
     # Where the others sleep as well, the rank that sleeps longest is a straggler.
-    if not sleeps.any() or lost.own_sec[others, IDLE].sum() >= lost.own_sec[others, COMPUTE].sum():
+    all_sleep = lost.own_sec[others, IDLE].sum() >= lost.own_sec[others, COMPUTE].sum()
+    if not (sleeps.any() and others.any()) or (all_sleep and not stands_still(run, steady)):
         return None
     caused_sec = float(caused[sleeps].sum())
     if not (share := _share_lost(run, steady, others, caused_sec)):
         return None
     ranks = _ranks(sleeps)
     places = sampled_places(run.records, IDLE, np.array(ranks))
-    place = f", mostly at {max(places, key=places.__getitem__)}," if places else ""
+    place = max(places, key=places.__getitem__, default="")
+    if place:
+        how = "mostly" if places[place] > sum(places.values()) / 2 else "most of all"
+        place = f", {how} at {place},"
     message = (
         f"{name_ranks(ranks)} slept for "
         f"{format_seconds(lost.own_sec[sleeps, IDLE].mean())}{place} while the others waited; "

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from hpcprof.analysis.budget.categories import COMPUTE, GC, IDLE, IO, LOADING
+from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.findings.evidence.farm import find_farm
 from hpcprof.analysis.findings.evidence.lateness import caused_waiting
 from hpcprof.analysis.findings.evidence.where import where
@@ -12,6 +14,8 @@ from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
 from hpcprof.text import format_seconds
+
+_SLOWEST_CORE = 2.0  # times as slow: an efficiency core, a throttled one, or a shared one
 
 
 def straggler(run: RunState, steady: Steady) -> Finding | None:
@@ -68,10 +72,44 @@ def _describe(run: RunState, load: Workload, slow: Array, share: float) -> Findi
     advice = (
         f"If its ranks have no more to do than the rest, try --exclude={host} and report the node."
         if host
-        else "Spread that extra work over all ranks. If there is none, check the cores and the "
-        "node that it runs on."
+        else _advice(run, ranks, others)
     )
     cost_sec = share * load.span_sec
     if not host:  # the work does not go away: all ranks then share it
         cost_sec *= 1 - slow.mean()
     return Finding("straggler", ranks, message, advice, float(cost_sec), host)
+
+
+def _advice(run: RunState, ranks: tuple[int, ...], others: tuple[int, ...]) -> str:
+    own_sec = losses(run.records).own_sec
+    theirs, usual = (np.median(own_sec[list(side)], axis=0) for side in (ranks, others))
+    extra = (theirs - usual).clip(min=0)
+    is_most = extra > extra[[COMPUTE, IO, LOADING, GC, IDLE]].sum() / 2
+    if is_most[IDLE]:
+        return (
+            "The extra time is spent asleep. See what it waits for: a timer, a lock, a pipe or a "
+            "child."
+        )
+    ratio = theirs[COMPUTE] / max(usual[COMPUTE], 1e-9)
+    if is_most[COMPUTE] and ratio < _SLOWEST_CORE and not _has_other_work(run, ranks, others):
+        return (
+            f"The same code takes {ratio:.1f} times as long there, so it has either more data or "
+            "a slower core. To tell which, run again with the ranks on other cores. If the same "
+            "rank is slow, spread its data over all ranks."
+        )
+    return (
+        "Spread that extra work over all ranks. If there is none, check the cores and the node "
+        "that it runs on."
+    )
+
+
+def _has_other_work(run: RunState, ranks: tuple[int, ...], others: tuple[int, ...]) -> bool:
+    """Whether most of the extra time is at places that grew more than a slow core explains."""
+    rows = run.sample_tree_by_rank
+    theirs, usual = (
+        rows[rows["rank"].isin(side)].groupby("node")["work_sec"].sum() / len(side)
+        for side in (ranks, others)
+    )
+    large = theirs[theirs > theirs.sum() / 100]  # the rest differ by chance
+    beyond = (large - _SLOWEST_CORE * usual.reindex(large.index, fill_value=0.0)).clip(lower=0)
+    return bool(beyond.sum() > max(theirs.sum() - usual.sum(), 0) / 2)
