@@ -1,3 +1,5 @@
+import pytest
+
 from hpcprof.store import instants
 from hpcprof.store import schema as s
 from tests.support.full_run import SEC
@@ -24,14 +26,15 @@ def test_the_awaited_rank_is_named_and_the_waiting_is_not_reported_again(simulat
     assert kinds(simulate(*ranks, more=awaiting_rank_1(3.0))) == {"straggler": (1,)}
 
 
-def test_a_stall_too_short_for_a_hang_is_not_uneven_work(simulate):
+@pytest.mark.parametrize(("idle_sec", "expected"), [(90.0, {}), (0.0, {"straggler": (1,)})])
+def test_a_stall_too_short_for_a_hang_is_not_uneven_work(simulate, idle_sec, expected):
+    def more(sheet):
+        awaiting_rank_1(90.0)(sheet)
+        sheet.put(0, s.Activity(100.0, 0.0, idle_sec * sheet.rank, *[0.0] * 8))
+
     killed = {"status": {"ended": 0, "exit_status": -1}}
-    waiting, patient = killed | {"work": 0.1}, {"hang_sec": 600}
-    asleep, computing = (
-        simulate(waiting, killed | {"cpu": cpu}, more=awaiting_rank_1(90.0), thresholds=patient)
-        for cpu in (0, 1)
-    )
-    assert (kinds(asleep), kinds(computing)) == ({}, {"straggler": (1,)})
+    ranks = killed | {"work": 0.1}, killed | {"cpu": 1 - idle_sec / 100}
+    assert kinds(simulate(*ranks, more=more, thresholds={"hang_sec": 600})) == expected
 
 
 def test_a_stall_is_a_sleeping_rank_although_the_steps_before_it_slept_too(simulate):

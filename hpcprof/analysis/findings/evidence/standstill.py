@@ -1,9 +1,9 @@
 """A job that has stopped moving, though perhaps not yet for long enough to be called a hang."""
 
+from hpcprof.analysis.budget.categories import IDLE
+from hpcprof.analysis.budget.losses import losses
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
-
-_ASLEEP_CORES = 0.05
 
 
 def is_quiet(run: RunState, steady: Steady) -> bool:
@@ -12,7 +12,8 @@ def is_quiet(run: RunState, steady: Steady) -> bool:
 
 
 def stands_still(run: RunState, steady: Steady) -> bool:
-    """Whether it is quiet, and the ranks outside MPI sleep. Their time is then not work."""
+    """Whether it is quiet, and the ranks outside MPI were seen to sleep. That is not work."""
     if run.state == "complete" or not is_quiet(run, steady):
         return False
-    return bool((steady.cpu[steady.working[:, -1] > 0.5, -1] < _ASLEEP_CORES).all())
+    outside = run.ranks["rank"].to_numpy()[steady.working[:, -1] > 0.5]
+    return bool((losses(run.records).own_sec[outside, IDLE] > steady.span_sec / 2).all())
