@@ -96,9 +96,11 @@ def _mpi(run: Run, trial: Trial, launch: Launch, program: Program | None) -> Ite
     others = "to check a compiled program's MPI, name it: `hpcprof doctor PROGRAM`"
     if program and (reason := why_no_probe(program)):
         yield _unobserved("MPI calls", reason)
+    elif trial.mpi == "none" and program and not program.own_python:
+        remedy = "if it should, load its MPI's module; if it starts another program, name that"
+        yield Check("MPI calls", NOT_CHECKED, f"{whose} loads no MPI library", remedy)
     elif trial.mpi == "none":
-        found = f"{whose} is not linked to MPI" if program else f"{launch.launcher} needs no MPI"
-        yield Check("MPI calls", NOT_CHECKED, found, others)
+        yield Check("MPI calls", NOT_CHECKED, f"{launch.launcher} needs no MPI", others)
     elif trial.status == trial_program.NO_MPI:
         remedy = f"load your MPI's module first; {others}"
         yield Check("MPI calls", NOT_OBSERVED, f"{whose} cannot load MPI{_said(trial)}", remedy)

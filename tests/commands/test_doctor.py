@@ -54,3 +54,9 @@ def test_a_directory_that_cannot_be_written_and_a_static_program(tmp_path):
     assert checks["directory"]["result"] == "problem"
     assert checks["MPI calls"]["found"] == "the program is linked statically"
     assert checks["file calls"]["result"] == "not observed"
+
+
+def test_one_who_named_a_program_without_mpi_is_not_told_to_name_it(tmp_path):
+    check = doctor("-o", tmp_path, "true")["MPI calls"]
+    assert (check["result"], check["found"]) == ("not checked", "true loads no MPI library")
+    assert "module" in check["remedy"]
