@@ -1,70 +1,78 @@
-"""The time that a job loses to interruptions, by its own clock, on a machine whose speed drifts.
+"""What some threads cost a job, by the job's own clock, on a machine whose speed drifts.
 
-A lap runs from one MPI_Allreduce to the next. It is disturbed if a rank lost its core in it or in
-the lap before, after which its caches are cold. A disturbed lap is compared with the undisturbed
-ones around it, which ran at the same speed of the machine. The others add no noise to the sum.
+A lap runs from one MPI_Allreduce to the next. It is marked if those threads took a core for long
+in it, or in the lap before, after which the caches are cold. A marked lap is compared with the
+unmarked ones around it, which ran at the same speed of the machine and met the same other noise.
+A brief turn in any other lap is too small to find so, and counts in full.
 """
 
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-NEIGHBOURS = 21
+LONG_TURNS_SEC = 0.0005  # in one lap
+NEIGHBOURS = 41
 LONGEST_PERIOD = 64
-WINDOW_SEC = 2.0
-MOST_DISTURBED = 0.7
+N_SHAMS = 60
 
 
-class TooBusy(Exception):
-    """There is too little to compare the disturbed laps with."""
-
-
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     """Percent of the elapsed time, and half the width of its 95% interval."""
 
     percent: float
     margin: float
 
-    def __sub__(self, other):
-        return Share(self.percent - other.percent, float(np.hypot(self.margin, other.margin)))
+    def plus(self, share, margin=0.0):
+        return Share(self.percent + 100 * share, np.hypot(self.margin, margin))
 
 
-@dataclass(frozen=True)
 class Laps:
-    at_sec: np.ndarray  # when the last rank left each call
-    switches: np.ndarray  # how often the ranks had lost their cores by then
-
-    @property
-    def span_sec(self):
-        return self.at_sec[-1] - self.at_sec[0]
+    def __init__(self, ends_sec, turns):
+        """`ends_sec`: when the last rank left each call. `turns`: as turns.py gives them."""
+        self._since_sec = ends_sec[1:] - ends_sec[0]
+        self._took = pd.Series(np.diff(ends_sec))
+        self._taken = np.diff(_covered_until(ends_sec, turns))
+        is_hit = self._taken > LONG_TURNS_SEC
+        self._is_marked = is_hit | np.append(False, is_hit[:-1])
+        # Laps differ in a cycle: LAMMPS rebuilds its neighbour lists, and training validates.
+        logs = np.log(self._took)
+        period = min(range(1, LONGEST_PERIOD), key=lambda p: logs.diff(p).abs().mean())
+        self._usual = self._took.groupby(self._took.index % period).transform("median")
+        self.span_sec = self._since_sec[-1]
 
     def share(self, begin_sec=0.0, end_sec=np.inf):
         """What was lost between two moments, which count from the first lap."""
-        since = self.at_sec[1:] - self.at_sec[0] - begin_sec
-        n_windows = int(min(end_sec - begin_sec, since[-1]) // WINDOW_SEC)
-        edges = WINDOW_SEC * np.arange(n_windows + 1)
-        percents = 100 * np.histogram(since, edges, weights=self._lost_sec())[0] / WINDOW_SEC
-        return Share(percents.mean(), 2 * percents.std(ddof=1) / np.sqrt(n_windows))
+        is_within = (begin_sec <= self._since_sec) & (self._since_sec < end_sec)
+        marked = self._is_marked & is_within
+        lost_sec = self._excess_sec(marked) + self._taken[is_within & ~marked].sum()
+        # The same marks, moved to other laps, should find nothing. What they do find is the error.
+        steps = np.random.default_rng(0).integers(len(marked), size=N_SHAMS)
+        shams = [np.roll(marked, step) & ~self._is_marked for step in steps]
+        errors = [
+            self._excess_sec(sham) * (marked.sum() / max(sham.sum(), 1)) ** 0.5 for sham in shams
+        ]
+        whole_sec = self._took[is_within].sum() - lost_sec
+        return Share(
+            100 * lost_sec / whole_sec, 200 * np.mean(np.square(errors)) ** 0.5 / whole_sec
+        )
 
-    def _lost_sec(self):
-        took = pd.Series(np.diff(self.at_sec))
-        has_switch = pd.Series(np.diff(self.switches) > 0)
-        is_disturbed = has_switch | has_switch.shift(1, fill_value=False)
-        if is_disturbed.mean() > MOST_DISTURBED:
-            raise TooBusy("most laps were disturbed; stop the machine's other work, and retry")
-        # Laps differ in a cycle: LAMMPS rebuilds its neighbour lists, and training validates.
-        period = min(range(1, LONGEST_PERIOD), key=lambda p: np.log(took).diff(p).abs().mean())
-        usual = took.mask(is_disturbed).groupby(took.index % period).transform("median")
-        # A very short lap says little about the machine's speed.
-        pace = (took / usual)[~is_disturbed & (usual > usual.mean() / 4)]
-        pace = pace.rolling(NEIGHBOURS, center=True, min_periods=1).mean()
-        expected = usual * np.interp(took.index, pace.index, pace)
-        return (took - expected).where(is_disturbed, 0.0).to_numpy()
+    def _excess_sec(self, chosen):
+        """How much longer these laps took than their neighbours suggest."""
+        is_clear = ~(chosen | self._is_marked)
+        # The neighbours' brief turns are counted by themselves.
+        around = pd.DataFrame({"took": self._took - self._taken, "usual": self._usual})[is_clear]
+        sums = around.rolling(NEIGHBOURS, center=True, min_periods=1).sum()
+        pace = np.interp(self._took.index, sums.index, sums["took"] / sums["usual"])
+        return (self._took - pace * self._usual)[chosen].sum()
 
 
-def read(folder: Path) -> Laps:
-    ranks = [np.fromfile(path).reshape(-1, 2) for path in sorted(folder.glob("laps-*"))]
-    return Laps(np.max([r[:, 0] for r in ranks], axis=0), sum(r[:, 1] for r in ranks))
+def _covered_until(moments_sec, turns):
+    """By each moment, for how long at least one of the turns has been going on."""
+    if turns.empty:
+        return np.zeros(len(moments_sec))
+    edges = np.concatenate([turns["start_sec"], turns["end_sec"]])
+    order = np.argsort(edges, kind="stable")
+    n_running = np.cumsum(np.repeat([1, -1], len(turns))[order])
+    covered = np.cumsum(np.diff(edges[order]) * (n_running[:-1] > 0))
+    return np.interp(moments_sec, edges[order], np.append(0, covered))
