@@ -28,9 +28,9 @@ def slot_of_cell(cell: int, level: int) -> int:
     return cell
 
 
-def is_kept(slot: int, level: int, known_level: int = 0) -> bool:
-    """Whether an instant of `known_level` is one of `level` too."""
-    for step in range(known_level + 1, level + 1):
+def is_kept(slot: int, level: int) -> bool:
+    """Whether an instant is one of this level."""
+    for step in range(1, level + 1):
         if _hash(slot >> step, step) >> 31 != slot >> (step - 1) & 1:
             return False
     return True

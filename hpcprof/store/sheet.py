@@ -46,16 +46,20 @@ class Sheet:
     def put(self, key: Hashable, values: NamedTuple) -> int:
         """Set the row that `key` names in the table of `values`, and give the row's number."""
         table = self._tables[type(values)]
-        fields: list[Any] = list(values)
-        for column in table.text_columns:
-            number = self._texts.get(fields[column])
-            fields[column] = self._number_of(fields[column]) if number is None else number
-        row = table.rows.get(key, len(table.packed))
-        packed = table.pack(row, *fields)
-        if row == len(table.packed):
+        fields: Any = values
+        if table.text_columns:
+            fields, texts = list(values), self._texts
+            for column in table.text_columns:
+                try:
+                    fields[column] = texts[fields[column]]
+                except KeyError:
+                    fields[column] = self._number_of(fields[column])
+        if (row := table.rows.get(key)) is None:
+            row = len(table.packed)
+            table.packed.append(table.pack(row, *fields))
             table.rows[key] = row
-            table.packed.append(b"")
-        if packed != table.packed[row]:
+            table.changed.add(row)
+        elif (packed := table.pack(row, *fields)) != table.packed[row]:
             table.packed[row] = packed
             table.changed.add(row)
         return row

@@ -65,6 +65,11 @@ class RingReader:
             return []
         (count,) = _COUNT.unpack_from(memory, self._count_at)
         # The oldest may be overwritten as they are read.
-        numbers, self._n_read = range(max(self._n_read, count - room * 7 // 8), count), count
-        unpack = self._record.unpack_from
-        return [unpack(memory, self._records_at + n % room * size) for n in numbers]
+        first, self._n_read = max(self._n_read, count - room * 7 // 8), count
+        start, n_bytes = first % room * size, max(count - first, 0) * size
+        before_wrap = min(n_bytes, room * size - start)
+        at = self._records_at
+        data = (
+            memory[at + start : at + start + before_wrap] + memory[at : at + n_bytes - before_wrap]
+        )
+        return list(self._record.iter_unpack(data))

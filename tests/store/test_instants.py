@@ -19,7 +19,7 @@ def slots(level, n_slots=4096):
 @pytest.mark.parametrize("level", [1, 2, 7])
 def test_thinning_keeps_exactly_the_instants_of_the_higher_level(level):
     assert [slot for slot in slots(0) if instants.is_kept(slot, level)] == slots(level)
-    assert [s for s in slots(level - 1) if instants.is_kept(s, level, level - 1)] == slots(level)
+    assert [s for s in slots(level - 1) if instants.is_kept(s, level)] == slots(level)
 
 
 @pytest.mark.parametrize("period_ns", [10**6, 2**21, 2**23, 40 * 10**6])

@@ -1,6 +1,5 @@
 """One process's MPI calls around the ranks' common instants, for the collector of moments."""
 
-import functools
 import re
 import time
 from collections.abc import Callable
@@ -14,6 +13,8 @@ from hpcprof.wire.sightings import Span
 _MEETS = re.compile(r"MPI_(Barrier|Allreduce|Allgather|Alltoall|Reduce_scatter_block|Comm_split)$")
 _LONGEST_POLL_GAP_NS = 10_000_000  # a poller may have lost its core to the recorder
 
+Find = Callable[[int], tuple[CallSite, int] | None]  # a site's place and its row
+
 
 class MpiSpans:
     """Reads at the start of a tick, and names the calls once they have their rows."""
@@ -23,33 +24,34 @@ class MpiSpans:
         self._has_told_of_init = False
         self._ended: list[tuple[int, ...]] = []  # as the ledger has them
         self._open: list[Span] = []
+        self._sites: dict[int, tuple[int, bool, bool]] = {}  # row, is a meeting, polls
 
     def read(self) -> None:
         """The open span is read first, so that one which ends meanwhile is among the others."""
         self._open = self._open_spans()
         self._ended = self._reader.spans()
 
-    def take(self, find: Callable[[int], tuple[CallSite, int] | None]) -> list[Span]:
-        """`find` gives a site's place and its row."""
-
-        @functools.cache
-        def about(site: int) -> tuple[int, bool, bool]:
-            """Its row, whether its call is a meeting, and whether it polls."""
-            call, row = (found[0].call, found[1]) if (found := find(site)) else ("", -1)
-            return row, bool(_MEETS.match(call)), call.startswith(POLLS)
-
+    def take(self, find: Find) -> list[Span]:
         spans = []
         for fields in self._ended:
-            to_wall_ns, group, number, posted = fields[3:7]
-            meeting, site, peer = fields[9:]
-            row, meets, polls = about(site)
-            what = IN_MPI, row, peer, posted, group, number, meeting * meets, False, polls
-            spans.append(Span._make((*fields[:3], *what, to_wall_ns, *fields[7:9])))
+            gap_ns, start_ns, end_ns, to_wall_ns, group, number, posted = fields[:7]
+            gap_messages, messages, meeting, site, peer = fields[7:]
+            row, meets, polls = self._sites.get(site) or self._about(site, find)
+            what = gap_ns, start_ns, end_ns, IN_MPI, row, peer, posted, group, number
+            rest = meeting * meets, False, polls, to_wall_ns, gap_messages, messages
+            spans.append(tuple.__new__(Span, what + rest))  # thrice as fast as a call of Span
         for span in self._open:
-            row, _, polls = about(span.call)
+            row, _, polls = self._about(span.call, find)
             spans.append(span._replace(call=row, is_polling=polls) if span.kind == IN_MPI else span)
         self._ended, self._open = [], []
         return spans
+
+    def _about(self, site: int, find: Find) -> tuple[int, bool, bool]:
+        if not (found := find(site)):
+            return -1, False, False
+        call, row = found[0].call, found[1]
+        self._sites[site] = about = row, bool(_MEETS.match(call)), call.startswith(POLLS)
+        return about
 
     def _open_spans(self) -> list[Span]:
         now, now_ns = self._ledger.now(), time.monotonic_ns()

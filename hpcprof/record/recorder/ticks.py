@@ -7,6 +7,7 @@ they overlap.
 
 LONGEST_SEC = 60
 _LONGEST_EARLY_SEC = 5  # a hang shows after two ticks, and its default threshold is 10 s
+_EARLY_GLANCES_SEC = (0.1, 0.25, 0.5, 1.0)
 
 
 def tick_interval(elapsed_sec: float) -> float:
@@ -23,11 +24,9 @@ def pause_sec(interval_sec: float, unix_sec: float) -> float:
 
 
 def glance_pause_sec(elapsed_sec: float, interval_sec: float, unix_sec: float) -> float:
-    """Often at first, so that a short run has enough glances. Then each second, or twice a tick.
+    """Often at first, so that a short run has enough glances, and later twice a tick.
 
-    From then on they share the ticks' marks, so each tick saves a wake-up.
+    They share the ticks' marks, so each tick saves a wake-up.
     """
-    early_sec, settled_sec = max(elapsed_sec / 40, 0.1), max(interval_sec / 2, 0.1)
-    if 2 < interval_sec <= _LONGEST_EARLY_SEC and not interval_sec % 1:
-        settled_sec = 1.0
-    return early_sec if early_sec < settled_sec else pause_sec(settled_sec, unix_sec)
+    early_sec = [sec for sec in _EARLY_GLANCES_SEC if elapsed_sec <= 40 * sec]
+    return pause_sec(min([*early_sec, max(interval_sec / 2, 0.1)]), unix_sec)

@@ -27,6 +27,7 @@ def test_a_rank_is_on_the_marks_from_its_third_tick_and_skips_none(unix_sec, int
 
 
 def test_glances_thin_out_and_then_fall_on_the_ticks_and_between_them():
-    assert [glance_pause_sec(sec, 1.0, 1000.125) for sec in (0, 8, 30)] == [0.1, 0.2, 0.375]
-    assert glance_pause_sec(200, 5.0, 1000.125) == 0.875
+    pauses_sec = [glance_pause_sec(sec, 1.0, 1000.025) for sec in (0, 8, 15, 25)]
+    assert pauses_sec == pytest.approx([0.075, 0.225, 0.475, 0.475])
+    assert glance_pause_sec(200, 5.0, 1000.125) == 2.375
     assert glance_pause_sec(1000, 10.0, 1000.125) == 4.875

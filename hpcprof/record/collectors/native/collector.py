@@ -3,7 +3,7 @@
 import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick
-from hpcprof.record.collectors.native.frames import NATIVE, Frame, Frames
+from hpcprof.record.collectors.native.frames import Frame, Frames
 from hpcprof.record.collectors.native.growth import Growth
 from hpcprof.record.collectors.native.sampler import Sampler, why_refused
 from hpcprof.record.collectors.native.totals import Totals
@@ -26,7 +26,7 @@ class NativeCollector(Collector):
         self._names = Names(str(rank.directory))
         self._frames = Frames(sheet, self._names)
         self._totals = Totals(sheet, self._frames)
-        self._growth = Growth(sheet, self._frames, self._totals.meanings, _code)
+        self._growth = Growth(sheet, self._frames, self._totals.meanings)
         self._sampler: Sampler | None = None
         self._has_started = False
         self._held: list[wire.Stack] = []
@@ -150,10 +150,10 @@ class NativeCollector(Collector):
         self._seen = []
         rests = {}  # by stack: all of a Sighting but its time
         for stack in {stack for _, stack in seen}:
-            path = [] if tick.python_sightings else self._totals.meanings.of(stack.frames).path
-            cpu_ns = stack.cpu_ns // max(stack.samples, 1)
-            rests[stack] = Sighting(0, _code(path), cpu_ns=cpu_ns)[1:]
-        tick.native_sightings = [Sighting._make((at_ns, *rests[stack])) for at_ns, stack in seen]
+            code = "" if tick.python_sightings else self._totals.meanings.of(stack.frames).code
+            rests[stack] = Sighting(0, code, cpu_ns=stack.cpu_ns // max(stack.samples, 1))[1:]
+        new = tuple.__new__  # thrice as fast as a call of Sighting
+        tick.native_sightings = [new(Sighting, (at_ns, *rests[stack])) for at_ns, stack in seen]
 
     def _ask_for_lines(self, tick: Tick) -> None:
         """addr2line may take seconds to start on a large file. So it runs each time that the run
@@ -188,17 +188,6 @@ class NativeCollector(Collector):
                 now_elapsed_sec=latest.latest_ns / 1e9 - self.rank.start,
             )
         self.sheet.put(0, row)
-
-
-def _code(path: list[Frame]) -> str:
-    """The innermost function that a user could know by its name, and two of its callers."""
-    known = [
-        frame.function
-        for frame in reversed(path)
-        if frame.kind == NATIVE and frame.library and frame.library.role is None
-        if "+0x" not in frame.function and frame.function not in ("_start", "(unknown)")
-    ]
-    return " from ".join(known[:1] + [name for name in known[1:3] if name != "main"])
 
 
 def _patience_sec(tick: Tick) -> float:

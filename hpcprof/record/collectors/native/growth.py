@@ -7,11 +7,11 @@ doubled, and the rows hold the last two of them: at least the second half of the
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hpcprof.record.collectors.base import Tick
-from hpcprof.record.collectors.native.frames import INTERPRETER, PYTHON, Frame, Frames
+from hpcprof.record.collectors.native.frames import INTERPRETER, PYTHON, Frames
 from hpcprof.record.collectors.native.meaning import IN_MPI, Meanings
 from hpcprof.store.schema import GrowingProcess, GrowthPlace
 from hpcprof.store.sheet import Sheet
@@ -40,10 +40,8 @@ class _Totals:
 
 
 class Growth:
-    def __init__(
-        self, sheet: Sheet, frames: Frames, meanings: Meanings, name: Callable[[list[Frame]], str]
-    ) -> None:
-        self._sheet, self._frames, self._meanings, self._name = sheet, frames, meanings, name
+    def __init__(self, sheet: Sheet, frames: Frames, meanings: Meanings) -> None:
+        self._sheet, self._frames, self._meanings = sheet, frames, meanings
         self._older = self._newer = _Totals(0.0)
         self._processes: dict[int, GrowingProcess] = {}
         self._held: list[wire.KeptPages] = []  # until their functions have names
@@ -97,7 +95,7 @@ class Growth:
         lines = [frame for frame in meaning.path if frame.kind == PYTHON and frame.file]
         lines = [frame for frame in lines if not is_library_file(frame.file)] or lines
         if not lines:
-            code = "" if any(f.kind == INTERPRETER for f in stack) else self._name(meaning.path)
+            code = "" if any(f.kind == INTERPRETER for f in stack) else meaning.code
         elif wire.MOVED_ON in listed:  # Python's frames were read too late
             code = ""
         else:

@@ -3,7 +3,14 @@
 import re
 from typing import NamedTuple
 
-from hpcprof.record.collectors.native.frames import INTERPRETER, Frame, Frames, Library, Traits
+from hpcprof.record.collectors.native.frames import (
+    INTERPRETER,
+    NATIVE,
+    Frame,
+    Frames,
+    Library,
+    Traits,
+)
 from hpcprof.wire.sampler import MOVED_ON, OWN
 
 WORK, IN_MPI, SPINNING = range(3)
@@ -34,6 +41,7 @@ class Meaning(NamedTuple):
     library: Library  # where the sample fell
     is_whole: bool
     is_in_team: bool  # inside a parallel region
+    code: str  # the innermost function that a user could know by its name, and two of its callers
 
 
 class Meanings:
@@ -84,9 +92,18 @@ def _meaning(numbers: bytes, frames: Frames) -> Meaning:
     is_in_team = any(one.starts_team for one in traits[:end])
     assert innermost.library
     path = above + below + last or [frames.numbered[OWN]]
-    return Meaning(
-        state, path, tuple(set(native[:end])), innermost, innermost.library, is_whole, is_in_team
-    )
+    functions, library = tuple(set(native[:end])), innermost.library
+    return Meaning(state, path, functions, innermost, library, is_whole, is_in_team, _code(path))
+
+
+def _code(path: list[Frame]) -> str:
+    known = [
+        frame.function
+        for frame in reversed(path)
+        if frame.kind == NATIVE and frame.library and frame.library.role is None
+        if "+0x" not in frame.function and frame.function not in ("_start", "(unknown)")
+    ]
+    return " from ".join(known[:1] + [name for name in known[1:3] if name != "main"])
 
 
 def _role(frame: Frame) -> str | None:
