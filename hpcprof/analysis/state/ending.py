@@ -62,12 +62,12 @@ def ending(
     found = events.events(records, ranks, mpi_status)
     if not found:
         return _without_events(records, ranks)
-    first = events.first(found)
+    first = events.first(found, records)
     told = _ending_from(first, found, records, ranks, job)
     # Slurm's memory kill takes a node's ranks without a word, and mpirun then sends the rest TERM.
     silent = [event for event in found if event.kind == "vanished"]
     if silent and (told.state, told.reason) == ("killed", "signal"):
-        earlier = _ending_from(events.first(silent), found, records, ranks, job)
+        earlier = _ending_from(events.first(silent, records), found, records, ranks, job)
         came_first = (earlier.elapsed_sec or 0) <= (told.elapsed_sec or 0)
         if came_first and earlier.reason == "memory-limit":
             return earlier

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.records import Records
+from hpcprof.analysis.records import Array, Records
 from hpcprof.analysis.state.conditions import LOST, RUNNING
 from hpcprof.analysis.tables.mpi import ABORTED
+from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store.facts import EXCEPTION, Raised
 
 # A process brings these on itself. Any other signal comes from outside.
@@ -21,7 +23,7 @@ FAULTS = frozenset(
 OWN_KINDS = frozenset({"exception", "abort", "exit-status", "fault"})
 
 _GRACE_SEC = 600.0  # a rank that outlives a TERM or HUP by this long did not die of it
-_SKEW_SEC = 0.25  # between the clocks of two nodes
+_SKEW_SEC = 0.25  # between the clocks of two nodes, where it has not been measured
 # What torch.distributed raises on the survivors when a rank dies.
 _LOST_PEER = re.compile(r"gloo.*(closed|reset) by peer|remote process exited", re.I | re.S)
 
@@ -88,15 +90,27 @@ def _of_rank(row: Any, exception: Raised | None, abort: Any) -> Iterator[Event]:
         yield event("vanished", row.elapsed_sec + 2 * row.interval_sec + 5.0)
 
 
-def first(found: list[Event]) -> Event:
+def first(found: list[Event], records: Records) -> Event:
     earliest = min(found, key=lambda event: (event.is_echo, event.unix_sec))
-    if earliest.kind in OWN_KINDS:
+    own = [event for event in found if event.kind in OWN_KINDS and not event.is_echo]
+    own = [event for event in own if event.host != earliest.host]
+    if earliest.kind in OWN_KINDS or not own:
         return earliest
-    # Another node's clock may put the launcher's kill before the failure that it answers.
+    # Another node's clock may put the launcher's kill before the failure that it answers. But a
+    # failure that truly came later is MPI's answer to the kill.
+    ahead_sec = _most_ahead_sec(records, own, earliest)
     causes = [
-        event
-        for event in found
-        if event.kind in OWN_KINDS and not event.is_echo and event.host != earliest.host
-        if event.unix_sec < earliest.unix_sec + _SKEW_SEC
+        e for e, sec in zip(own, ahead_sec, strict=True) if e.unix_sec - sec < earliest.unix_sec
     ]
     return min(causes, key=lambda event: event.unix_sec, default=earliest)
+
+
+def _most_ahead_sec(records: Records, others: list[Event], base: Event) -> Array:
+    """By how much the clock of each of these ranks may have been ahead of that of `base`."""
+    known, ranks = clocks(records), np.array([event.rank for event in (base, *others)])
+    since_ns = base.unix_sec * 1e9 - known.origin_unix_ns
+    ahead_ns = known.offset_ns[ranks] + known.drift[ranks] * since_ns
+    doubt_ns = known.uncertainty_ns[ranks]
+    is_measured = known.is_measured[ranks] & np.isin(ranks, records.table("meetings")["rank"])
+    most_sec = (ahead_ns - ahead_ns[0] + doubt_ns + doubt_ns[0]) / 1e9
+    return np.where(is_measured & is_measured[0], most_sec, _SKEW_SEC)[1:]

@@ -54,6 +54,11 @@ def load(tmp_path, *ranks, ago=1000.0, facts=None, limit_at=None, per_node=64):
                 sheet.fact(key, columns.pop(key))
         if "abort_at" in columns:
             sheet.put(0, s.MpiStatus(sheet.rank, 2, 1, 0, 1, 0, 4, 7, columns.pop("abort_at")))
+        if "ahead_sec" in columns:  # its clock, as collectives show it
+            ahead_sec = columns.pop("ahead_sec")
+            sheet.put(0, s.MomentStatus(0, 0))
+            for n in range(1, 10):
+                sheet.put(n, s.Meeting(2 << 32, n, round((start + 5 * n + ahead_sec) * 1e9), 10**5))
         for at, rss_mib in columns.pop("points", {}).items():
             sheet.put(at, s.Resource(at, 1.0, rss_mib * MIB, 0.0, s.NAN, -1, -1, s.NAN, -1))
         sim.status(sheet.rank, start_unix_sec=start, **columns)
@@ -109,6 +114,15 @@ def test_the_state_follows_the_first_thing_that_went_wrong(tmp_path, case):
 
 def test_a_skewed_clock_does_not_put_the_kill_before_its_cause(tmp_path):
     assert load(tmp_path, stopped(49.9), exits(50, 3), per_node=1).end_reason == "exit-status"
+
+
+@pytest.mark.parametrize(
+    ("ahead_sec", "state"), [(0.0, "killed"), (-0.1, "killed"), (0.1, "failed"), (2.0, "failed")]
+)
+def test_measured_clocks_tell_whether_a_failure_came_before_a_kill(tmp_path, ahead_sec, state):
+    """MPICH aborts a rank whose partner has died, and scancel reaches one node first."""
+    aborted = dies(50.04, SIGABRT, ahead_sec=ahead_sec)
+    assert load(tmp_path, stopped(50, ahead_sec=0.0), aborted, per_node=1).state == state
 
 
 @pytest.mark.parametrize(
