@@ -29,6 +29,7 @@ LONG_SEC = int(os.environ.get("LONG_SEC", "300"))
 PROOF_SEC = int(os.environ.get("PROOF_SEC", "60"))
 SHORT_ROUNDS = 9
 HPCPROF = ["hpcprof", "run", "--quiet", "-o", "run"]
+BOUND = ["--bind-to", "core"]  # Open MPI's default for 2 ranks, which the tests switch off
 LAMMPS = f"""
 include {ROOT}/examples/argon.lmp
 neigh_modify every 10 delay 0 check no
@@ -93,8 +94,8 @@ class Bench:
     def launch(self, command, before=()):
         """It leaves its files in `self.folder`."""
         self.folder, parts, early_samples = Path(tempfile.mkdtemp(dir=self.scratch)), {}, 0
-        line = [*before, *launch_line("mpirun", 2), "-x", f"LD_PRELOAD={self.library}", *command]
-        with start_job(line, mpi="openmpi", env=SPINNING, cwd=self.folder) as job:
+        line = [*before, *launch_line("mpirun", 2), *BOUND, "-x", f"LD_PRELOAD={self.library}"]
+        with start_job([*line, *command], mpi="openmpi", env=SPINNING, cwd=self.folder) as job:
             began = time.monotonic()
             with contextlib.suppress(TimeoutError):
                 job.wait(MINUTE_SEC)
