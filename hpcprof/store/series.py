@@ -23,6 +23,7 @@ class Series:
         self._position, self._peaks = position, peaks
         self._points: list[tuple[NamedTuple, int | None]] = []  # each with its slot, once written
         self._n_slots = 0
+        self._free: list[int] = []  # the lowest last
 
     def add(self, point: NamedTuple) -> None:
         self._points.append((point, None))
@@ -35,20 +36,24 @@ class Series:
             return
         if len(self._points) > self._limit:
             self._thin()
-        taken = {slot for _, slot in self._points}
-        free = (slot for slot in range(self._limit) if slot not in taken)
-        for i, (point, slot) in enumerate(self._points):
-            if slot is None:
-                slot = next(free)
-                self._points[i] = point, slot
-                self._n_slots = max(self._n_slots, slot + 1)
-                self._sheet.put((self._key, slot), point)
+        points, first = self._points, len(self._points)
+        while first and points[first - 1][1] is None:
+            first -= 1
+        for i, (point, _) in enumerate(points[first:], first):
+            slot = self._free.pop() if self._free else self._n_slots
+            points[i] = point, slot
+            self._n_slots = max(self._n_slots, slot + 1)
+            self._sheet.put((self._key, slot), point)
 
     def withdraw(self, blank: NamedTuple) -> None:
         """Drop all points, and overwrite their rows with one that readers leave out."""
         for slot in range(self._n_slots):
             self._sheet.put((self._key, slot), blank)
-        self._points = []
+        self._keep([])
+
+    def _keep(self, points: list[tuple[NamedTuple, int | None]]) -> None:
+        self._points, taken = points, {slot for _, slot in points}
+        self._free = [slot for slot in reversed(range(self._n_slots)) if slot not in taken]
 
     def _thin(self) -> None:
         points = self._points
@@ -68,4 +73,4 @@ class Series:
                 if holder is None or height > holder[0] or holder[0] != holder[0]:
                     best[where] = height, i
             kept.update(i for _, i in best.values())
-        self._points = [points[i] for i in sorted(kept)]
+        self._keep([points[i] for i in sorted(kept)])

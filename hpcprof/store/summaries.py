@@ -31,7 +31,8 @@ class Epochs(NamedTuple):
 def encode(phases: Mapping[str, Epochs], elapsed_sec: float, n_ranks: int, ended: bool) -> bytes:
     longest = max(phases.values(), key=lambda phase: len(phase.rate), default=None)
     length, total = (len(longest.rate), longest.total) if longest else (0, 0)
-    members = {"epoch": _npy(array("q", (i * total // length for i in range(length))))}
+    firsts = range(length) if total == length else (i * total // length for i in range(length))
+    members = {"epoch": _npy(array("q", firsts))}
     for name, phase in phases.items():
         members[f"{name}_time"] = _npy(phase.time_sec)
         members[f"{name}_samples"] = _npy(phase.samples)

@@ -51,7 +51,8 @@ class _End:
     def _poll_ms(self) -> int:
         """A fifth of a tick, as each look takes the GIL from the program."""
         elapsed_ms = 1000 * (time.monotonic() - self._started)
-        return int(min(max(elapsed_ms / 500, _FIRST_POLL_MS), _LONGEST_POLL_MS))
+        wanted_ms = max(min(elapsed_ms / 100, 1000), elapsed_ms / 500)
+        return int(min(max(wanted_ms, _FIRST_POLL_MS), _LONGEST_POLL_MS))
 
     def _keep(self, frames: bytes | bytearray) -> None:
         if len(self._waiting) + len(frames) <= MAX_WAITING_BYTES:

@@ -16,8 +16,10 @@
 #define FIRST_PERIOD 61   /* faults; periods are odd, so as not to fall in step with arrays */
 #define FEW_SAMPLES 32    /* in a tick; with each such number, the period is trebled */
 #define RECHECKED 24      /* of the latest samples, at each new one */
-#define HELD_NS 250000000 /* at the least; until the first tick after that */
-#define LOOK_MS 13
+#define LEAST_LOOK_NS 13000000
+#define MOST_LOOK_NS 500000000
+#define HELD_LOOKS 19     /* at the least; a sample stays until the first tick after them */
+#define YOUNG_NS 10000000000ull
 #define FRESH_NS 300000
 
 struct watch {
@@ -42,6 +44,13 @@ struct held {
 static struct watch watches[MAX_WATCHES];
 static struct held *held[MAX_HELD];
 static int n_held;
+
+/* The time from one look at the young samples to the next. Each is a wake-up, so they thin out. */
+static uint64_t look_ns(void)
+{
+    uint64_t age_ns = threads_age_ns(), more_ns = age_ns > YOUNG_NS ? (age_ns - YOUNG_NS) / 200 : 0;
+    return LEAST_LOOK_NS + (more_ns < MOST_LOOK_NS ? more_ns : MOST_LOOK_NS);
+}
 
 /* Resident or swapped out, and neither of a file nor shared. */
 static int is_still_private(const struct held *sample)
@@ -166,14 +175,16 @@ static uint64_t private_bytes(pid_t pid)
     return is_read && resident > not_private ? (resident - not_private) * page_bytes() : 0;
 }
 
-/* Tell of each process that has set a new high. Watch it for as long as it took to get there. */
+/* Tell of each process that has set a new high, and watch it for thrice as long as that took. A size
+ * that only wavers sets a high now and then too, but after waits that are much of the run. */
 static void follow_size(struct process *process, int epoll, uint64_t now)
 {
     uint64_t bytes = process->is_left_out ? 0 : private_bytes(process->pid);
     if (bytes < process->high_bytes + LEAST_RISE_BYTES)
         return;
-    if (process->high_bytes)
-        process->watched_until_ns = now + 3 * (now - process->high_at_ns);
+    uint64_t wait_ns = now - process->high_at_ns, age_ns = threads_age_ns();
+    if (process->high_bytes && (age_ns < YOUNG_NS || wait_ns < age_ns / 4))
+        process->watched_until_ns = now + 3 * wait_ns;
     process->high_bytes = bytes;
     process->high_at_ns = now;
     tell(NEW_HIGH, (int64_t[]){process->pid, (int64_t)bytes}, 2 * sizeof(int64_t), NULL, 0);
@@ -188,23 +199,26 @@ static void follow_size(struct process *process, int epoll, uint64_t now)
 int growth_look(void)
 {
     static uint64_t looked_ns;
-    uint64_t now = n_held ? now_ns() : 0;
+    if (!n_held)
+        return -1;
+    uint64_t now = now_ns(), pause_ns = look_ns();
     int first = n_held;
-    while (first && n_held - first < 2 * RECHECKED && held[first - 1]->at_ns + HELD_NS > now)
+    while (first && n_held - first < 2 * RECHECKED &&
+           held[first - 1]->at_ns + HELD_LOOKS * pause_ns > now)
         first--;
     if (first == n_held)
         return -1;
-    if (now - looked_ns >= LOOK_MS * 1000000ull) {
+    if (now - looked_ns >= pause_ns) {
         looked_ns = now;
         sift(first, 0);
     }
-    return LOOK_MS;
+    return (int)(pause_ns / 1000000) + 1;
 }
 
 void growth_tick(int epoll)
 {
     uint64_t now = now_ns();
-    sift(0, now - HELD_NS);
+    sift(0, now - HELD_LOOKS * look_ns());
     for (struct watch *watch = watches; watch < watches + MAX_WATCHES; watch++) {
         struct process *process = watch->ring.control ? process_of(watch->pid) : NULL;
         if (process && process->watched_until_ns < now)

@@ -137,6 +137,7 @@ int totals_send(int fd, pid_t watched);
 
 struct epoll_event;
 void threads_begin(int epoll);
+uint64_t threads_age_ns(void);
 void threads_follow(pid_t pid);
 void threads_leave_out(pid_t pid);
 void threads_serve(const struct epoll_event *event);

@@ -55,11 +55,13 @@ void threads_begin(int poller)
     start_ns = now_ns();
 }
 
+uint64_t threads_age_ns(void) { return now_ns() - start_ns; }
+
 /* A rank that has mostly waited counts as younger than it is. A young thread's period is shorter,
  * or one that ends soon would never be seen. */
 static uint64_t wanted_period_ns(const struct thread *thread)
 {
-    uint64_t age_ns = now_ns() - start_ns, least = period_ns_at(0);
+    uint64_t age_ns = threads_age_ns(), least = period_ns_at(0);
     uint64_t full = period_ns_at(age_ns < 2 * all_sampled_ns ? age_ns : 2 * all_sampled_ns);
     if (thread->is_prompt) /* such samples cost more */
         full += full / 2;

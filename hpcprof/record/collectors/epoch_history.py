@@ -20,6 +20,7 @@ class EpochHistory:
         self.totals = PhaseTotals()
         self._columns = [array("d", [0.0]) for _ in PhaseTotals._fields]
         self._stride = 1  # the fewest epochs between two points
+        self._single = [array("d")] * 3  # as in Epochs, so that a tick works out only new ones
 
     def extend(self, more: PhaseTotals) -> None:
         self.totals = add(self.totals, more)
@@ -37,9 +38,13 @@ class EpochHistory:
             columns = [c + array("d", [value]) for c, value in zip(columns, totals, strict=True)]
         epochs, time_sec, samples, rate_sum, rated = columns
         if totals.epochs == len(epochs) - 1 <= MAX_EPOCHS:
-            times, counts = _steps(time_sec), _steps(samples)
+            first = len(self._single[0])
+            times, counts = _steps(time_sec[first:]), _steps(samples[first:])
             rates = (n / t if n and t else math.nan for n, t in zip(counts, times, strict=True))
-            return Epochs(totals.epochs, times, counts, array("d", rates))
+            new = times, counts, array("d", rates)
+            found = [old + more for old, more in zip(self._single, new, strict=True)]
+            self._single = [column[: len(self._columns[0]) - 1] for column in found]
+            return Epochs(totals.epochs, *found)
 
         # Equal shares, even if that splits an epoch: only so is their mean the mean of the epochs.
         n = totals.epochs if totals.epochs <= MAX_EPOCHS else N_SHARES
