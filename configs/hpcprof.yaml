@@ -1,7 +1,7 @@
 # hpcprof's own settings, at their defaults but for the labels: hpcprof run -c configs/hpcprof.yaml
 # Flags beat HPCPROF_* variables, which beat this file. See docs/configuration.md.
 output:                   # hpcprof-runs/<program>-<launch>
-interval:                 # seconds a tick; 1% of the elapsed time, from 1 to 60
+interval:                 # seconds a tick; from 1 at first to 60, as the run grows
 gather: auto              # or journal, never to use the program's MPI
 quiet: false
 abort_on_exception: true  # end an MPI job that one rank's exception would leave hanging

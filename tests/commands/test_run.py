@@ -128,6 +128,14 @@ def test_a_peak_between_two_ticks_is_kept(tmp_path):
     assert 150 * MIB < hpcprof.load(tmp_path).memory.peak_bytes[0] < 190 * MIB
 
 
+def test_so_is_the_peak_of_a_program_that_is_smaller_than_its_recorder(tmp_path):
+    grows = "time.sleep(1); b = b'x' * (2**21 + len(__name__)); time.sleep(2)"
+    script = [PYTHON, "-ISc", f"import time; {grows}; print(open('/proc/self/status').read())"]
+    job = run_job(["hpcprof", "run", "--interval", "60", "-o", tmp_path, *script], check=True)
+    own_bytes = int(job.stdout.partition("VmHWM:")[2].split()[0]) << 10
+    assert hpcprof.load(tmp_path).memory.peak_bytes[0] == pytest.approx(own_bytes, abs=MIB)
+
+
 @pytest.mark.slow
 def test_pythons_below_a_shell_script_join_as_the_same_rank(tmp_path):
     step = "python -c 'import hpcprof\nwith hpcprof.region(\"a\"): pass'\n"

@@ -17,6 +17,7 @@ _FILE_CALLS = {
     "x86_64": {0, 1, 17, 18, 19, 20, 74, 75},
     "aarch64": {63, 64, 67, 68, 65, 66, 82, 83},
 }.get(os.uname().machine, set())
+_SMALL_BYTES = 64 << 20  # more than the recorder has when it starts the program
 _KERNEL_LISTS_CHILDREN = proc.lists_children()
 
 _files = proc.OpenFiles()
@@ -37,6 +38,7 @@ class ProcessTree:
     def __init__(self, root: int) -> None:
         self.root = root
         self.io_sec = 0.0
+        self.small_peak_bytes = -1  # the root's highest RSS at the last glance, while that is small
         self.other_ranks: set[int] = set()  # that it has started; see own_ranks.py
         self._reaped: tuple[float, float, int, int, int] = 0.0, 0.0, 0, 0, 0  # at the last sample
         self._doubtful_samples = 0
@@ -116,6 +118,13 @@ class ProcessTree:
             if _is_in_file_io(self._busiest):
                 self.io_sec += now - self._glanced_at
         self._glanced_at = now
+        # The peak that the kernel tells at the end is the recorder's own if that was larger.
+        with contextlib.suppress(*proc.GONE):
+            if (
+                self.small_peak_bytes < _SMALL_BYTES
+                and not proc.stat(self.root, _files.read).is_fork
+            ):
+                self.small_peak_bytes = proc.status_bytes(self.root, "VmHWM", _files.read)
 
     def _count_busy_threads(self, pids: list[int]) -> int:
         now, threads, busy = time.monotonic(), {}, 0

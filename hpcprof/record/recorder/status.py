@@ -70,7 +70,7 @@ class StatusRows:
                 self._take_usage(usage, self._tree.io_sec)
                 self._take_memory(usage, tick.pids, own_private_bytes)
             if outcome:
-                self._take_last_totals(outcome)
+                self._take_last_totals(outcome, self._tree.small_peak_bytes)
             self._add_point(tick)
             self._sheet.put("", self._memory.row)
         self._sheet.put("", self.status)
@@ -102,7 +102,9 @@ class StatusRows:
         self._private_high_bytes = max(self._private_high_bytes, memory.private_record_bytes)
         self._memory.take(memory, pids, usage.write_bytes - usage.stored_bytes, own_private_bytes)
 
-    def _take_last_totals(self, outcome: Outcome) -> None:
+    def _take_last_totals(self, outcome: Outcome, glanced_bytes: int) -> None:
+        if outcome.peak_bytes < 0 <= outcome.cpu_sec:  # the kernel's figure was of no use
+            outcome = outcome._replace(peak_bytes=glanced_bytes)
         last_bytes = self._memory.take_end(
             outcome.peak_bytes, outcome.write_bytes - self._stored_bytes
         )
