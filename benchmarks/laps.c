@@ -15,7 +15,7 @@ int MPI_Allreduce(const void *from, void *to, int count, MPI_Datatype type, MPI_
     int result = PMPI_Allreduce(from, to, count, type, op, comm);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    if (n_laps < MAX_LAPS)
+    if (comm == MPI_COMM_WORLD && n_laps < MAX_LAPS) /* hpcprof's gather has its own */
         ends_sec[n_laps++] = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
     return result;
 }

@@ -46,16 +46,24 @@ class Laps:
         is_within = (begin_sec <= self._since_sec) & (self._since_sec < end_sec)
         marked = self._is_marked & is_within
         lost_sec = self._excess_sec(marked) + self._taken[is_within & ~marked].sum()
-        # The same marks, moved to other laps, should find nothing. What they do find is the error.
-        steps = np.random.default_rng(0).integers(len(marked), size=N_SHAMS)
-        shams = [np.roll(marked, step) & ~self._is_marked for step in steps]
-        errors = [
-            self._excess_sec(sham) * (marked.sum() / max(sham.sum(), 1)) ** 0.5 for sham in shams
-        ]
+        # Marks at other times should find nothing. On average they find a little, as a long lap is
+        # likelier to be hit. That is taken off, and their scatter is the error.
+        shams_sec = [self._sham_sec(marked, seed) for seed in range(N_SHAMS)]
+        lost_sec -= np.mean(shams_sec)
         whole_sec = self._took[is_within].sum() - lost_sec
-        return Share(
-            100 * lost_sec / whole_sec, 200 * np.mean(np.square(errors)) ** 0.5 / whole_sec
-        )
+        return Share(100 * lost_sec / whole_sec, 200 * np.std(shams_sec) / whole_sec)
+
+    def _sham_sec(self, marked, seed):
+        """What as many stretches of as many laps find, if they begin at random moments."""
+        first, after = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
+        moments_sec = np.random.default_rng(seed).uniform(0, self.span_sec, len(first))
+        sham = np.zeros_like(marked)
+        for start, length in zip(
+            np.searchsorted(self._since_sec, moments_sec), after - first, strict=True
+        ):
+            sham[start : start + length] = True
+        sham &= ~self._is_marked
+        return self._excess_sec(sham) * marked.sum() / max(sham.sum(), 1)
 
     def _excess_sec(self, chosen):
         """How much longer these laps took than their neighbours suggest."""

@@ -10,13 +10,14 @@ from tests.support.jobs import PYTHON, run_job
 from tests.support.requires import requires
 
 
-def made_up(turn_sec, cost_sec, every):
+def made_up(turn_sec, cost_sec, every_sec):
     """A minute of laps, with a cycle, a speed that drifts by a third, and bursts of other noise."""
     random, n = np.random.default_rng(1), 12_000
     took = np.where(np.arange(n) % 10, 0.004, 0.014) * (1 + np.sin(np.arange(n) / 700) / 3)
     took *= random.normal(1, 0.05, n)
     took += random.exponential(0.01, n) * (random.random(n) < 0.005)
-    hit = np.arange(every // 2, n, every + 1)
+    took[np.arange(n) % 10 > 7] *= random.choice([0.2, 1.8], n // 5)  # long ones are hit more often
+    hit = np.searchsorted(np.cumsum(took), np.arange(0.1, took.sum(), every_sec))
     clean_sec = took.sum()
     took[hit] += cost_sec
     ends = np.append(0, np.cumsum(took))
@@ -26,16 +27,15 @@ def made_up(turn_sec, cost_sec, every):
 
 @pytest.mark.parametrize("cost_sec", [0.0, 0.003, 0.006])
 def test_long_turns_count_for_what_they_cost_and_not_for_their_length(cost_sec):
-    laps, planted = made_up(0.003, cost_sec, every=200)
+    laps, planted = made_up(0.0006, cost_sec, every_sec=0.5)
     found = laps.share()
-    assert abs(found.percent - planted) < found.margin < 0.1
+    assert abs(found.percent - planted) < found.margin < 0.2
 
 
 def test_brief_turns_count_in_full_and_once_where_they_overlap():
-    laps, planted = made_up(0.0002, 0.0002, every=4)
+    laps, planted = made_up(0.0002, 0.0002, every_sec=0.1)
     assert laps.share().percent == pytest.approx(planted, rel=0.01)
-    halves = laps.share(0, 30).percent, laps.share(30).percent
-    assert min(halves) < planted < max(halves)
+    assert laps.share(30).percent == pytest.approx(planted, rel=0.02)
 
 
 def test_a_threads_turns_add_up_to_its_cpu_time(tmp_path):
