@@ -79,24 +79,25 @@ def total(groups: Array, values: Array, size: int) -> Array:
     """Sums by group. Integers stay exact; a group with only NaN gives NaN."""
     if values.dtype.kind != "f":
         sums = np.zeros(size, np.int64)
-        np.add.at(sums, groups, values.astype(np.int64))
+        np.add.at(sums, groups, values.astype(np.int64, copy=False))
+        return sums
+    sums = np.bincount(groups, values, size).astype(float)
+    if not np.isnan(sums).any():
+        if not sums.all():
+            sums[np.bincount(groups, None, size) == 0] = np.nan
         return sums
     known = ~np.isnan(values)
-    if known.all():
-        return np.where(
-            np.bincount(groups, None, size) > 0, np.bincount(groups, values, size), np.nan
-        )
     added = np.bincount(groups, np.where(known, values, 0.0), size)
     return np.where(np.bincount(groups, known, size) > 0, added, np.nan)
 
 
 def find_rows(table: Array | Mapping[str, Array], ranks: Array, rows: Array) -> Array:
-    """Where in `table` these ranks' numbered rows are; -1 for one that is not there."""
-    if not len(table["rank"]):
+    """Where in a sorted table these ranks' numbered rows are; -1 for one that is not there."""
+    if not len(owners := table["rank"]) or not len(ranks):
         return np.full(len(ranks), -1)
-    owners = table["rank"].astype(np.intp, copy=False)
-    counts = np.bincount(owners, minlength=ranks.max(initial=0) + 1)
-    ends = np.cumsum(counts)
+    numbers = np.arange(max(owners[-1], ranks.max()) + 1, dtype=owners.dtype)
+    ends = np.searchsorted(owners, numbers, "right")
+    counts = np.diff(ends, prepend=0)
     if (table["row"][ends[counts > 0] - 1] == counts[counts > 0] - 1).all():  # no row is missing
         ranks = ranks.astype(np.intp, copy=False)
         return np.where((rows >= 0) & (rows < counts[ranks]), (ends - counts)[ranks] + rows, -1)
@@ -162,29 +163,57 @@ def _depths(parent_row: Array) -> Array:
     return depth[:-1]
 
 
-def spread(groups: Array, ranks: Array, values: Array, size: int) -> dict[str, Array]:
-    """By group, over the ranks that have it: how many, and the mean, least and most of their sums.
+class RankSums:
+    """Rows in groups, to be summed for each rank and then compared over the ranks."""
 
-    `max_rank` is the lowest rank with the most, or -1 where nothing was observed.
-    """
-    pairs, first = number_groups(groups, ranks)
-    sums, ranks = values, ranks.astype(np.int64)
-    if len(first) < len(pairs) or values.dtype != np.float64:
-        sums, groups, ranks = total(pairs, values, len(first)), groups[first], ranks[first]
-    low, high = np.full(size, np.nan), np.full(size, np.nan)
-    np.fmin.at(low, groups, sums)
-    np.fmax.at(high, groups, sums)
-    at_top = sums == high[groups]
-    top = np.full(size, np.iinfo(np.int64).max)
-    np.minimum.at(top, groups[at_top], ranks[at_top])
-    n_known = np.bincount(groups, ~np.isnan(sums), size)
-    return {
-        "n_ranks": np.bincount(groups, minlength=size),
-        "mean_sec": total(groups, sums, size) / np.maximum(n_known, 1),
-        "min_sec": low,
-        "max_sec": high,
-        "max_rank": np.where(n_known > 0, top, -1),
-    }
+    def __init__(self, groups: Array, ranks: Array, size: int) -> None:
+        self._pairs: Array | None = None
+        if _has_repeats(groups, ranks, size):
+            self._pairs, first = number_groups(groups, ranks)
+            groups, ranks = groups[first], ranks[first]
+        self._groups, self._ranks = groups, ranks
+        self._n_ranks = np.bincount(groups, minlength=size)
+
+    def spread(self, values: Array) -> dict[str, Array]:
+        """By group, over the ranks that have it: how many, and the mean, least and most of their
+        sums. `max_rank` is the lowest rank with the most, or -1 where nothing was observed."""
+        groups, ranks, n_known = self._groups, self._ranks, self._n_ranks
+        size, sums = len(n_known), values.astype(float, copy=False)
+        if self._pairs is not None:
+            sums = total(self._pairs, sums, len(groups))
+        if (is_unknown := np.isnan(sums)).any():
+            groups, ranks, sums = groups[~is_unknown], ranks[~is_unknown], sums[~is_unknown]
+            n_known = np.bincount(groups, minlength=size)
+        low, high = np.full(size, np.nan), np.full(size, np.nan)
+        np.fmin.at(low, groups, sums)
+        np.fmax.at(high, groups, sums)
+        at_top = np.flatnonzero(sums == high[groups])
+        top = np.full(size, np.iinfo(np.int64).max)
+        np.minimum.at(top, groups[at_top], ranks[at_top].astype(np.int64))
+        return {
+            "n_ranks": self._n_ranks,
+            "mean_sec": np.bincount(groups, sums, size) / np.where(n_known > 0, n_known, np.nan),
+            "min_sec": low,
+            "max_sec": high,
+            "max_rank": np.where(n_known > 0, top, -1),
+        }
+
+
+def _has_repeats(groups: Array, ranks: Array, size: int) -> bool:
+    """Whether a rank may have two rows in one group."""
+    n_cells = size * (int(ranks.max(initial=0)) + 1)
+    if n_cells > 16 * len(groups) or ranks.min(initial=0) < 0:
+        return True
+    cells = np.multiply(ranks, size, dtype=np.intp)
+    cells += groups
+    is_taken = np.zeros(n_cells, bool)
+    is_taken[cells] = True
+    return bool(np.count_nonzero(is_taken) < len(groups))
+
+
+def spread(groups: Array, ranks: Array, values: Array, size: int) -> dict[str, Array]:
+    """See `RankSums.spread`."""
+    return RankSums(groups, ranks, size).spread(values)
 
 
 def largest_first(frame: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -1,22 +1,20 @@
 """A snapshot's raw tables as DataFrames, its facts as values, and the readers that use them."""
 
 import json
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hpcprof.store.columns import Columns, converted, split
 from hpcprof.store.facts import Key, Value
-from hpcprof.store.parallel import in_parallel
 from hpcprof.store.schema import TABLES
 from hpcprof.store.snapshot import Snapshot
 
 Array = NDArray[Any]
-_BLOCK_ROWS = 8192
-_TASK_ROWS = 32 * _BLOCK_ROWS
 
 
 def observed(values: Array, scale: float = 1.0) -> Array:
@@ -46,6 +44,7 @@ class Records:
         self._snapshot = snapshot
         self._texts = np.array(snapshot.texts, dtype=object)
         self._tables: dict[str, Array] = {}
+        self._columns: dict[str, Columns] = {}
         self.results: dict[object, Any] = {}  # of the functions marked `once`
         self._facts_version = snapshot.version_of("facts")
         is_same = earlier and earlier._facts_version == self._facts_version
@@ -57,10 +56,16 @@ class Records:
             self._tables[name] = self._snapshot.table(name)
         return self._tables[name]
 
-    def columns(self, name: str, *names: str) -> dict[str, Array]:
-        """Copies of a table's columns. Of a large table, this is much faster than one by one."""
-        table = self.table(name)
-        return _split(table, {c: float if table[c].dtype.kind == "f" else int for c in names}, None)
+    def columns(self, name: str) -> Columns:
+        """As `table`, column by column, and not to be changed. It is the faster way to the tables
+        that have millions of rows in a large run: regions, mpi_calls, moments and meetings."""
+        if name not in self._columns:
+            self._columns[name] = self._snapshot.columns(name)
+        return self._columns[name]
+
+    def take_columns(self, name: str) -> Columns:
+        """As `columns`, for a table's only reader: they are not kept."""
+        return self._snapshot.columns(name)
 
     def texts(self, codes: Array) -> Array:
         if len(self._texts) < len(self._snapshot.texts):  # a table read late may bring its own
@@ -75,22 +80,28 @@ class Records:
 
     def frame(self, name: str, order: Array | None = None) -> pd.DataFrame:
         """A table with `rank` and its texts. A column whose default is -1 has NaN for that."""
-        return self._frame(name, self.table(name), order)
+        return self._frame(name, split(self.table(name), _frame_dtypes(name), order))
 
     def outline(self) -> pd.DataFrame | None:
         """For a large run, a few points of each rank's resources, by rank and time."""
-        rows = self._snapshot.outline()
-        return None if rows is None else self._frame("resources", rows, None)
+        points = self._snapshot.outline()
+        return None if points is None else self._frame("resources", points)
 
-    def _frame(self, name: str, table: Array, order: Array | None) -> pd.DataFrame:
-        optional = [c for c, default in TABLES[name]._field_defaults.items() if default == -1]
-        kinds = {"rank": int, **TABLES[name].__annotations__} | dict.fromkeys(optional, float)
-        dtypes = {column: float if kind is float else int for column, kind in kinds.items()}
-        columns = _split(table, dtypes, order)
-        for column in optional:
-            np.copyto(columns[column], np.nan, where=columns[column] < 0)
-        columns |= {c: self.texts(columns[c]) for c, kind in kinds.items() if kind is str}
-        return pd.DataFrame(columns, copy=False)
+    def _frame(self, name: str, columns: Columns) -> pd.DataFrame:
+        """It takes over the columns, and may change those that have their type already."""
+        row = TABLES[name]
+
+        def convert(column: str, dtype: type, values: Array) -> Array:
+            values = values.astype(dtype, copy=False)
+            if row._field_defaults.get(column) == -1:
+                np.copyto(values, np.nan, where=values < 0)
+            return self.texts(values) if row.__annotations__.get(column) is str else values
+
+        found = {
+            column: converted(columns.pop(column), partial(convert, column, dtype))
+            for column, dtype in _frame_dtypes(name).items()
+        }
+        return pd.DataFrame(found, copy=False)
 
     def facts(self, key: Key[Value]) -> dict[int, Value]:
         """By rank, the value of a fact."""
@@ -154,21 +165,12 @@ def reader(function: Reader) -> Reader:
     return READERS[function.__name__]
 
 
-def _split(table: Array, dtypes: Mapping[str, type], order: Array | None) -> dict[str, Array]:
-    """A block at a time, so that each row comes from memory once and not once a column."""
-    columns: dict[str, Array] = {
-        name: np.empty(len(table), dtype) for name, dtype in dtypes.items()
+def _frame_dtypes(name: str) -> dict[str, type]:
+    row = TABLES[name]
+    return {
+        column: float if kind is float or row._field_defaults.get(column) == -1 else int
+        for column, kind in {"rank": int, **row.__annotations__}.items()
     }
-
-    def copy(first: int) -> None:
-        for start in range(first, min(first + _TASK_ROWS, len(table)), _BLOCK_ROWS):
-            part = slice(start, start + _BLOCK_ROWS)
-            block = table[part] if order is None else table.take(order[part])
-            for name, values in columns.items():
-                values[part] = block[name]
-
-    list(in_parallel(copy, range(0, len(table), _TASK_ROWS)))
-    return columns
 
 
 def _parse(text: str) -> Any:

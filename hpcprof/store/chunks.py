@@ -52,9 +52,8 @@ def pack(rows: Array, length: int) -> bytes:
     return b"".join([*parts, _STORED.pack(1, 0, 0xFFFF), checksum.to_bytes(4, "big")])
 
 
-def unpack(data: bytes, length: int, dtype: np.dtype[Any]) -> Array:
-    """The rows of a chunk, whoever packed it. Raises ValueError."""
-    width = dtype.itemsize
+def planes_of(data: bytes, length: int, width: int) -> Array:
+    """Of a chunk with rows of `width` bytes, whoever packed it. Raises ValueError."""
     inflater = zlib.decompressobj()
     try:
         planes = inflater.decompress(data, length * width + 1)
@@ -62,8 +61,13 @@ def unpack(data: bytes, length: int, dtype: np.dtype[Any]) -> Array:
         raise ValueError(f"a chunk is damaged: {error}") from error
     if not inflater.eof or len(planes) != length * width:
         raise ValueError("a chunk has the wrong length")
-    table = np.frombuffer(planes, np.uint8).reshape(width, length)
-    rows = np.empty((length, width), np.uint8)
+    return np.frombuffer(planes, np.uint8).reshape(width, length)
+
+
+def unpack(data: bytes, length: int, dtype: np.dtype[Any]) -> Array:
+    """The rows of a chunk. Raises ValueError."""
+    table = planes_of(data, length, dtype.itemsize)
+    rows = np.empty((length, dtype.itemsize), np.uint8)
     rows[:] = table[:, 0]
     for number in np.flatnonzero(table.min(axis=1) != table.max(axis=1)).tolist():
         rows[:, number] = table[number]

@@ -8,6 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_THREADS = 8
+_TASK_ROWS = 1 << 18
 _FIRST_ITEMS = 2  # a pipeline that is no longer than this is not worth a thread
 
 
@@ -27,6 +28,16 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> It
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_blocks(work: Callable[[slice], None], length: int, block_rows: int) -> None:
+    """Go through so many rows, in blocks that are small enough to stay in the CPU's cache."""
+
+    def task(first: int) -> None:
+        for start in range(first, min(first + _TASK_ROWS, length), block_rows):
+            work(slice(start, min(start + block_rows, first + _TASK_ROWS)))
+
+    list(in_parallel(task, range(0, length, _TASK_ROWS)))
 
 
 def pipeline(items: Iterator[Item], use: Callable[[Item], None]) -> None:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store import chunks, hdf5, outline
+from hpcprof.store import chunks, columns, hdf5, outline
+from hpcprof.store.columns import Columns
 from hpcprof.store.framing import MAX_RANKS
 from hpcprof.store.merged import DTYPES, RANK, TEXT_CODES, Merged, newer_format
 from hpcprof.store.parallel import in_parallel
@@ -18,6 +19,7 @@ from hpcprof.store.schema import FORMAT_VERSION, NAMES, NOT_OBSERVED, TABLES
 from hpcprof.store.table import KEY, Array, Table, opaque, without_sequence
 
 Result = TypeVar("Result")
+Rows = TypeVar("Rows", Array, Columns)
 FORMAT = b"hpcprof"
 RAW = "raw"  # the group of all that hpcprof itself reads back
 # A flush writes these, then the tables, then the progress. Readers go the other way, so whatever
@@ -97,12 +99,20 @@ class Profile:
             previous = bounds[1]
         return result
 
-    def outline(self) -> Array | None:
+    def sorted_columns(self, name: str) -> Columns | None:
+        """As `sorted_rows`."""
+        if not self.progress.closed or name not in self._tables:
+            return None
+        found = _columns(self._dataset(name), name)
+        ranks, rows = found["rank"], found["row"]
+        is_next = (ranks[1:] > ranks[:-1]) | (ranks[1:] == ranks[:-1]) & (rows[1:] > rows[:-1])
+        return found if is_next.all() else None
+
+    def outline(self) -> Columns | None:
         """Only a large run's closed profile has one."""
         if f"{RAW}/{outline.NAME}" not in self._file:
             return None
-        dataset = self._dataset(outline.NAME, like="resources")
-        return _whole(dataset, "resources")
+        return _columns(self._dataset(outline.NAME, like="resources"), "resources")
 
     def merge_table(self, name: str, table: Table) -> None:
         if name not in self._tables:
@@ -167,6 +177,27 @@ def _whole(dataset: Any, name: str) -> Array:
     return result
 
 
+def _columns(dataset: Any, name: str) -> Columns:
+    """Without `sequence`. Chunks are stored byte by byte, so they need never be made into rows."""
+    length, dtype = len(dataset), dataset.dtype
+    if not length or dtype != DTYPES[name] or not hdf5.is_shuffled_and_deflated(dataset):
+        return columns.split(_whole(dataset, name), dict(DTYPES[name].descr[1:]))
+    (chunk,), built = dataset.chunks, columns.FromPlanes(dtype, length)
+
+    def add(start: int) -> None:
+        skipped_filters, data = dataset.id.read_direct_chunk((start,))
+        if skipped_filters:
+            planes = dataset[start : start + chunk].view(np.uint8).reshape(-1, dtype.itemsize).T
+        else:
+            planes = chunks.planes_of(data, chunk, dtype.itemsize)
+        built.add(start, planes[:, : length - start])
+
+    list(in_parallel(add, range(0, length, chunk)))
+    found = _checked(name, built.columns())
+    del found["sequence"]
+    return found
+
+
 def _parts(dataset: Any, use: Callable[[int, Array], Result]) -> Iterator[Result]:
     """Give `use` a dataset's rows and their place, some whole chunks at a time, in any thread."""
     length, dtype, file_type = len(dataset), dataset.dtype, dataset.id.get_type()
@@ -207,7 +238,7 @@ def _with_our_columns(name: str, rows: Array) -> Array:
     return fitted
 
 
-def _checked(name: str, rows: Array) -> Array:
+def _checked(name: str, rows: Rows) -> Rows:
     # Rows reach the file before its length does. Zeros mean that it lost data afterwards.
     if not rows["sequence"].all():
         raise ValueError(f"{name} has unwritten rows")

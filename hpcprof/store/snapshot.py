@@ -7,15 +7,17 @@ from pathlib import Path
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import outline, profile
+from hpcprof.store.columns import Columns, is_constant, split
 from hpcprof.store.journal import are_own
 from hpcprof.store.merged import DTYPES, TEXT_CODES, TEXT_COLUMNS, Merged
-from hpcprof.store.profile import Profile
+from hpcprof.store.parallel import in_blocks
+from hpcprof.store.profile import Profile, Rows
 from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
 from hpcprof.store.schema import NAN, TABLES
 from hpcprof.store.table import Array, Table, joined, opaque, without_sequence
 
 LAZY_BYTES = 2 << 20  # a larger table is read from the profile when it is first asked for
-_BLOCK_ROWS = 1 << 16
+_BLOCK_ROWS = 1 << 15
 
 
 class Snapshot:
@@ -62,15 +64,23 @@ class Snapshot:
 
     def table(self, name: str) -> Array:
         """A new array of `rank`, `row` and the schema's columns, with texts as their codes."""
-        rows = self._from_closed(name) if name in self._unread else None
+        rows = self._from_closed(name, Profile.sorted_rows)
         if rows is None:
-            table = self._load(name) if name in self._unread else self.merged.tables[name]
+            table = self._table(name)
             rows = without_sequence(table.rows)[table.order()].view(table.dtype.descr[1:])
-        for start in range(0, len(rows), _BLOCK_ROWS) if TEXT_COLUMNS[name] else ():
-            block = rows[start : start + _BLOCK_ROWS]
-            for column in TEXT_COLUMNS[name]:
-                block[column] = self.merged.translate(block["rank"], block[column])
+        self._translate(rows, TEXT_COLUMNS[name])
         return rows
+
+    def columns(self, name: str) -> Columns:
+        """As `table`, but column by column."""
+        found = self._from_closed(name, Profile.sorted_columns)
+        if found is None:
+            table = self._table(name)
+            found = split(table.rows, dict(table.dtype.descr[1:]), table.order())
+        texts = [column for column in TEXT_COLUMNS[name] if found[column].any()]
+        found |= {column: found[column].copy() for column in texts if is_constant(found[column])}
+        self._translate(found, texts)
+        return found
 
     def version_of(self, *names: str) -> object:
         """While this stays the same, so do these tables."""
@@ -78,7 +88,7 @@ class Snapshot:
         merges = [self.merged.tables[name].n_merges for name in (*names, TEXT_CODES)]
         return stamp, self.merged.n_restarts, merges
 
-    def outline(self) -> Array | None:
+    def outline(self) -> Columns | None:
         """A few points of each rank's resources, by rank and time. None for a small run."""
         table, dtype = self.merged.tables["resources"], DTYPES["resources"]
         if "resources" in self._unread:
@@ -93,7 +103,7 @@ class Snapshot:
             is_new = rows["sequence"] > covered.take(rows["rank"], mode="clip")
             rows = joined(dtype, [kept, opaque(rows)[is_new]])
         self._outline = outline.thinned(rows), sequences
-        return self._outline[0]
+        return split(self._outline[0], dict(dtype.descr[1:]))
 
     def refresh(self) -> bool:
         """Read what is new, and tell whether there was any."""
@@ -108,13 +118,26 @@ class Snapshot:
         if self._stamp() != self._seen:
             self._read_profile(everything=False)
 
-    def _from_closed(self, name: str) -> Array | None:
-        """The short way, with no index, where the profile has all of a table that was put off."""
-        if len(self.merged.tables[name]):
-            return None
-        return self._from_profile(lambda file: file.sorted_rows(name))
+    def _table(self, name: str) -> Table:
+        return self._load(name) if name in self._unread else self.merged.tables[name]
 
-    def _from_profile(self, read: Callable[[Profile], Array | None]) -> Array | None:
+    def _translate(self, rows: Array | Columns, texts: list[str]) -> None:
+        """Replace the ranks' own text numbers in these columns with their codes."""
+
+        def translate(part: slice) -> None:
+            for column in texts:
+                rows[column][part] = self.merged.translate(rows["rank"][part], rows[column][part])
+
+        if texts:
+            in_blocks(translate, len(rows["rank"]), _BLOCK_ROWS)
+
+    def _from_closed(self, name: str, read: Callable[[Profile, str], Rows | None]) -> Rows | None:
+        """The short way, with no index, where the profile has all of a table that was put off."""
+        if name not in self._unread or len(self.merged.tables[name]):
+            return None
+        return self._from_profile(lambda file: read(file, name))
+
+    def _from_profile(self, read: Callable[[Profile], Rows | None]) -> Rows | None:
         """None unless the profile is closed, sound and as it was. `_load` sees to the rest."""
         if self.closed:
             with (

@@ -181,6 +181,24 @@ def test_a_short_terminal_keeps_the_top(tmp_path, height):
     assert max(map(len, lines)) <= 60
 
 
+def test_what_a_large_run_keeps_says_its_age_and_goes_when_a_rank_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_MANY_RANKS", 2)
+    job = live_run(tmp_path / "run")
+    run = hpcprof.load(job.directory)
+
+    def shown(elapsed_sec, **status):
+        job.status(0, elapsed_sec, **status)
+        job.cut([0])
+        run.refresh()
+        return plain(watch.screen(run, 80)) + watch.line(run)
+
+    assert " old" not in shown(60.0)
+    text = shown(62.0)
+    assert "running for 1m02s" in text and "Findings  2.00 s old; " in text
+    assert "rank 5 works most (2.00 s old)" in text
+    assert " old" not in shown(62.5, ended=1, exit_status=0)
+
+
 def test_a_run_with_no_batch_yet(tmp_path):
     run = hpcprof.load(SimulatedRun(tmp_path / "run", 2).directory)
     assert not has_ended(run)

@@ -1,5 +1,7 @@
 """The short cuts that are taken for large runs give what the long way gives."""
 
+import itertools
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -8,8 +10,9 @@ import pytest
 import hpcprof
 from hpcprof.analysis import grouping
 from hpcprof.store import batch, chunks, outline, profile_writer, snapshot
+from hpcprof.store.columns import is_constant
 from hpcprof.store.merged import DTYPES, Merged
-from hpcprof.store.schema import TABLES, Resource
+from hpcprof.store.schema import TABLES, MpiCall, Resource
 from hpcprof.store.snapshot import read_run
 from hpcprof.store.table import KEY, Table
 from tests.support.counting import CountingRun, counts, region
@@ -45,6 +48,21 @@ def test_a_closed_profile_read_without_hdf5s_filters_is_the_same(tmp_path, large
     assert not any(len(closed.merged.tables[name]) for name in TABLES), "none is kept"
     with h5py.File(tmp_path / "profile.h5") as file:
         assert file["raw/resources"][:]["cpu_sec"].sum() == 3 * 0.5 * sum(range(N_POINTS))
+
+
+def test_columns_are_the_same_as_rows_and_one_that_never_varies_takes_no_room(tmp_path, large):
+    run = SimulatedRun(tmp_path, 3)
+    for sheet in run.sheets:
+        for row in range(200):  # several chunks, within most of which task_no does not vary
+            sheet.put(row, region(f"r{row % 7}", row * 999)._replace(task_no=sheet.rank))
+        sheet.put(0, MpiCall("MPI_Send", "", 1, 2, 3))
+    live = read_run(play(run, range(3), last=True).directory)
+    closed = read_run(run.close())
+    for read, name in itertools.product((live, closed), ("regions", "mpi_calls", "moments")):
+        rows, columns = read.table(name), read.columns(name)
+        assert tuple(columns) == rows.dtype.names
+        assert all(np.array_equal(values, rows[key]) for key, values in columns.items())
+    assert is_constant(closed.columns("regions")["open_ns"])
 
 
 def test_the_outline_is_the_same_whether_watched_read_at_once_or_stored(tmp_path, large):

@@ -18,7 +18,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.M)
 def positions(
     records: Records,
     ranks: pd.DataFrame,
-    operations: pd.DataFrame,
+    open_paths: pd.DataFrame,
     mpi_status: pd.DataFrame,
     memory: pd.DataFrame,
 ) -> pd.DataFrame:
@@ -27,7 +27,7 @@ def positions(
     frame = ranks.loc[~ended_well, ["rank", "host", "condition", "elapsed_sec"]].set_index("rank")
 
     # Of several threads' regions, the deepest, and then the one open for longest.
-    regions = operations[operations["open_sec"].notna()].sort_values(["depth", "open_sec"])
+    regions = open_paths.sort_values(["depth", "open_sec"])
     regions = regions.drop_duplicates("rank", keep="last").set_index("rank")
     frame["path"], frame["region_sec"] = regions["path"].astype(object), regions["open_sec"]
     frame["in_wait_region"] = frame.index.isin(regions.index[regions["is_wait"]])

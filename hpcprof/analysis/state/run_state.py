@@ -12,7 +12,7 @@ from hpcprof.analysis.state.ending import Ending
 from hpcprof.analysis.state.hang import Hang, find_hang
 from hpcprof.analysis.state.steady import Steady, steady_part
 from hpcprof.analysis.tables.ranks import overview
-from hpcprof.analysis.tables.regions import paths_by_rank
+from hpcprof.analysis.tables.regions import open_paths
 from hpcprof.analysis.tables.run_tables import RunTables
 from hpcprof.system import slurm
 
@@ -84,7 +84,7 @@ class RunState(RunTables):
         file_call, file and file_sec; for_sec (the innermost of these); and its memory. Texts are
         empty where none applies."""
         return places.positions(
-            self.records, self.ranks, paths_by_rank(self.records), self.mpi_status, self.memory
+            self.records, self.ranks, open_paths(self.records), self.mpi_status, self.memory
         )
 
     @cached_property

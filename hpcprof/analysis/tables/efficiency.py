@@ -10,7 +10,7 @@ from hpcprof.analysis.tables.collectives import collectives
 from hpcprof.analysis.tables.mpi import why_unused
 from hpcprof.analysis.tables.ranks import overview
 from hpcprof.analysis.waiting.causes import causes
-from hpcprof.analysis.waiting.samples import samples
+from hpcprof.analysis.waiting.samples import samples, sites
 from hpcprof.analysis.waiting.split import split
 from hpcprof.store import facts
 from hpcprof.store.schema import POLLS
@@ -61,12 +61,12 @@ def why_unobserved(records: Records) -> str | None:
 
 def _poll_and_sleep(records: Records) -> bool:
     """Whether much of what would count as work may be sleep between polls."""
-    ranks, calls = overview(records), records.table("mpi_calls")
+    ranks, calls = overview(records), records.columns("mpi_calls")
     if ((ranks["wait_sec"] - ranks["mpi_wait_sec"]) > 0.01 * ranks["mpi_span_sec"]).any():
         return False  # the waits outside MPI are known, from regions or from mpi4py.futures
-    codes = np.unique(calls["call"])
-    is_poll = np.array([name.startswith(POLLS) for name in records.texts(codes)], bool)
-    weights = calls["counts"] * np.isin(calls["call"], codes[is_poll]), calls["counts"]
+    if not (is_poll := sites(records).match("|".join(POLLS))[: len(calls["rank"])]).any():
+        return False
+    weights = calls["counts"] * is_poll, calls["counts"]
     polls, total = (np.bincount(calls["rank"], w, records.n_ranks)[ranks["rank"]] for w in weights)
     # On a crowded node a sleeper queues for a core each time that it wakes. That is no work.
     computes = ranks["cpu_sec"] > _LITTLE_CPU * ranks["work_sec"]

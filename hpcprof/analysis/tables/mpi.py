@@ -11,12 +11,12 @@ IN_INIT, RUNNING, IN_FINALIZE, FINALIZED, ABORTED = range(5)  # MpiStatus.stage
 
 
 def _wait_sec(records: Records) -> Array:
-    return split(records).site_wait_sec[: len(records.table("mpi_calls"))]
+    return split(records).site_wait_sec[: len(records.columns("mpi_calls")["rank"])]
 
 
 def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
     """A row per rank and distinct `keys`, which are "call" and perhaps "site"."""
-    table = records.table("mpi_calls")
+    table = records.columns("mpi_calls")
     groups, first = number_groups(table["rank"], *(table[key] for key in keys))
     return pd.DataFrame(
         {
@@ -31,7 +31,7 @@ def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
 
 
 def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
-    table = records.table("mpi_calls")
+    table = records.columns("mpi_calls")
     groups, first = number_groups(*(table[key] for key in keys))
     time_sec = seconds(table["time_ns"])
     frame = pd.DataFrame(
@@ -106,7 +106,7 @@ def why_unused(records: Records) -> str | None:
         return None
     if records.n_ranks > 1 and status["world_size"].max() == 1:
         return "each rank is alone in its MPI world"
-    if not len(records.table("mpi_calls")) and not status["wait_sec"].any():
+    if not len(records.columns("mpi_calls")["rank"]) and not status["wait_sec"].any():
         return "MPI was started, but no rank has communicated through it"
     only_at_start = (status["quiet_sec"] > status["span_sec"] / 2).all()
     if only_at_start and status["wait_sec"].max() < status["span_sec"].max() / 2:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Records, once, reader
 from hpcprof.analysis.tables.mpi import mpi_status, why_unused
 from hpcprof.analysis.waiting.clocks import clocks
@@ -19,7 +20,10 @@ def of_ranks(records: Records, ranks: pd.Series, key: facts.Key[Any]) -> pd.Data
     def lined_up() -> pd.DataFrame:
         found, blank = records.facts(key), key.kind()
         rows = [found.get(rank, blank) for rank in ranks.tolist()]
-        return pd.DataFrame(rows, columns=list(blank._fields))
+        # Ranks with equal values share one object, and pandas is slow to look through many.
+        numbers, first = number_groups(np.array(list(map(id, rows)), np.uint64))
+        distinct = pd.DataFrame([rows[i] for i in first.tolist()], columns=list(blank._fields))
+        return distinct.take(numbers).reset_index(drop=True)
 
     return records.from_facts(("columns", key, ranks.to_numpy().tobytes()), lined_up).copy()
 
@@ -30,7 +34,7 @@ def overview(records: Records) -> pd.DataFrame:
     frame = records.frame("status")
     rank, elapsed = frame["rank"], frame["elapsed_sec"]
     frame["ended"] = frame["ended"] != 0
-    if len(records.table("meetings")):  # on one clock, however far the nodes' are apart
+    if len(records.columns("meetings")["rank"]):  # on one clock, however far the nodes' are apart
         frame["start_unix_sec"] -= clocks(records).offset_ns[rank] / 1e9
     frame["seen_unix_sec"] = frame["start_unix_sec"] + elapsed
     frame["cpu_percent"] = 100 * frame["cpu_sec"] / elapsed.where(elapsed > 0)
@@ -60,8 +64,8 @@ def _split_time(records: Records, frame: pd.DataFrame) -> None:
     frame["mpi_span_sec"] = frame["mpi_span_sec"].clip(upper=elapsed)
     frame["mpi_wait_sec"] = scale * mpi_wait
     frame["wait_sec"] = (frame["wait_sec"] - counted_twice).fillna(frame["mpi_wait_sec"])
-    if records.table("regions")["is_wait"].any():  # a rank that entered none of them never waited
-        has_regions = frame["rank"].isin(np.unique(records.table("regions")["rank"]))
+    if records.columns("regions")["is_wait"].any():  # a rank that entered none of them never waited
+        has_regions = frame["rank"].isin(np.unique(records.columns("regions")["rank"]))
         frame.loc[has_regions & frame["wait_sec"].isna(), "wait_sec"] = 0.0
     elif why_unused(records):
         frame["wait_sec"] = np.nan

@@ -3,57 +3,92 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.grouping import ORPHAN, find_rows, merge_trees, number_groups, spread, total
+from hpcprof.analysis.grouping import ORPHAN, Forest, RankSums, find_rows, merge_trees, total
 from hpcprof.analysis.records import Array, Records, observed, once, reader, seconds
-from hpcprof.store.schema import Region
+from hpcprof.store.columns import Columns, rows_where
 from hpcprof.text import escape_name
 
 PERCENTILES = (50, 90, 99)
 LOST_PARENT = "\\?"  # no escaped name can spell this
 
 
-@once
-def paths_by_rank(records: Records) -> pd.DataFrame:
-    """`operations` without the percentiles, which are costly."""
-    table = records.columns("regions", "rank", "row", *Region._fields)
+def _named(records: Records, table: Columns) -> tuple[Forest, Array, Array]:
+    """The ranks' trees as one, and by node its name and its path."""
     forest = merge_trees(table, table["name"])
     paths: list[str] = []
     names = records.texts(table["name"][forest.first_row])
     for name, parent in zip(names, forest.parent.tolist(), strict=True):
         above = [paths[parent]] if parent >= 0 else [LOST_PARENT] if parent == ORPHAN else []
         paths.append("/".join([*above, escape_name(name)]))
+    return forest, names, np.array(paths, dtype=object)
 
-    del table["name"], table["parent"], table["row"]  # a large run has little memory to spare
-    time_sec = seconds(table.pop("time_ns"))
-    is_child = forest.parent_row >= 0
-    in_children = np.bincount(forest.parent_row[is_child], time_sec[is_child], len(time_sec))
-    sees_waiting = np.isin(table["rank"], records.table("mpi_status")["rank"])
-    sees_waiting |= table["is_wait"].any()
-    wait_sec = np.where(sees_waiting, np.minimum(seconds(table.pop("wait_ns")), time_sec), np.nan)
+
+def _times(records: Records, forest: Forest) -> tuple[Array, Array, Array]:
+    """By row: time_sec, self_sec and wait_sec."""
+    table = records.columns("regions")
+    time_sec, wait_sec = seconds(table["time_ns"]), seconds(table["wait_ns"])
+    self_sec = time_sec - np.bincount(forest.parent_row + 1, time_sec, len(time_sec) + 1)[1:]
+    np.minimum(wait_sec, time_sec, out=wait_sec)
+    is_blind = np.full(records.n_ranks, not table["is_wait"].any())
+    is_blind[records.table("mpi_status")["rank"]] = False
+    if is_blind.any():
+        wait_sec[is_blind[table["rank"]]] = np.nan
+    return time_sec, np.maximum(self_sec, 0.0, out=self_sec), wait_sec
+
+
+@once
+def paths_by_rank(records: Records) -> pd.DataFrame:
+    """`operations` without the percentiles, which are costly."""
+    table = records.columns("regions")
+    forest, names, paths = _named(records, table)
+    time_sec, self_sec, wait_sec = _times(records, forest)
     finished = table["counts"] > (table["open_ns"] >= 0)
     measured = np.where(table["memory_counts"] > 0, table["memory_counts"], np.nan)
     return pd.DataFrame(
         {
-            "rank": table["rank"],
+            "rank": table["rank"].astype(np.int64),
             "operation": pd.Series(names).array.take(forest.node_of_row),
-            "path": pd.Series(np.array(paths, dtype=object)).array.take(forest.node_of_row),
-            "counts": table["counts"],
+            "path": pd.Series(paths).array.take(forest.node_of_row),
+            "counts": table["counts"].copy(),
             "time_sec": time_sec,
-            "self_sec": np.maximum(time_sec - in_children, 0.0),
+            "self_sec": self_sec,
             "wait_sec": wait_sec,
             "work_sec": time_sec - wait_sec,
-            "min_sec": np.where(finished, seconds(table.pop("min_ns")), np.nan),
-            "max_sec": np.where(finished, seconds(table.pop("max_ns")), np.nan),
+            "min_sec": np.where(finished, seconds(table["min_ns"]), np.nan),
+            "max_sec": np.where(finished, seconds(table["max_ns"]), np.nan),
             "open_sec": seconds(table["open_ns"]),
-            "memory_mb": table.pop("memory_bytes") / measured / 2**20,
-            "memory_peak_bytes": observed(table.pop("memory_peak_bytes")),
+            "memory_mb": table["memory_bytes"] / measured / 2**20,
+            "memory_peak_bytes": observed(table["memory_peak_bytes"]),
             "is_wait": table["is_wait"] != 0,
-            "task_no": table["task_no"],
+            "task_no": table["task_no"].copy(),
             "depth": forest.depth[forest.node_of_row],
             "node": forest.node_of_row,
             "parent": np.maximum(forest.parent, -1)[forest.node_of_row],
         },
         copy=False,
+    )
+
+
+def open_paths(records: Records) -> pd.DataFrame:
+    """The rows of `operations` that are open: rank, path, depth, open_sec, is_wait."""
+    table = records.columns("regions")
+    is_needed = table["open_ns"] >= 0
+    rows = np.flatnonzero(is_needed)
+    while len(rows):  # a thread can outlast the regions around its own
+        above = find_rows(table, table["rank"][rows], table["parent"][rows])
+        rows = above[(above >= 0) & ~is_needed[above]]
+        is_needed[rows] = True
+    table = rows_where(table, is_needed)
+    forest, _, paths = _named(records, table)
+    rows = np.flatnonzero(table["open_ns"] >= 0)
+    return pd.DataFrame(
+        {
+            "rank": table["rank"][rows].astype(np.int64),
+            "path": paths[forest.node_of_row[rows]],
+            "depth": forest.depth[forest.node_of_row[rows]],
+            "open_sec": seconds(table["open_ns"][rows]),
+            "is_wait": table["is_wait"][rows] != 0,
+        }
     )
 
 
@@ -65,7 +100,7 @@ def operations(records: Records) -> pd.DataFrame:
     `call_tree`. A path joins names with "/", and a backslash escapes one inside a name."""
     # Percentiles are interpolated within the bins of each row's histogram.
     rows, bins = paths_by_rank(records), records.table("region_bins")
-    owner = find_rows(records.table("regions"), bins["rank"], bins["region"])
+    owner = find_rows(records.columns("regions"), bins["rank"], bins["region"])
     order = np.flatnonzero((owner >= 0) & (bins["counts"] > 0))
     # One integer key sorts far faster than two; bins are never closer than a 64th of an octave.
     octave = np.log2(np.maximum(bins["low_ns"][order], 0) + 1)
@@ -93,34 +128,35 @@ def call_tree(records: Records) -> pd.DataFrame:
     depth, operation, path, counts (summed), n_ranks, mean_sec, min_sec, max_sec, max_rank; the
     means self_sec, work_sec and wait_sec; max_work_sec, max_work_rank, max_rank_wait_sec (what
     max_rank waited), memory_peak_bytes, is_wait."""
-    rows = paths_by_rank(records)
-    node, rank = rows["node"].to_numpy(), rows["rank"].to_numpy()
-    first = number_groups(node)[1]
-    first = first[np.argsort(node[first])]
-    size = len(first)
-
-    def summed(column: str) -> Array:
-        return total(node, rows[column].to_numpy(), size)
-
-    time = spread(node, rank, rows["time_sec"].to_numpy(), size)
-    work = spread(node, rank, rows["work_sec"].to_numpy(), size)
-    on_max_rank = np.where(rank == time["max_rank"][node], rows["wait_sec"], np.nan)
-    peak = np.full(size, np.nan)
-    np.fmax.at(peak, node, rows["memory_peak_bytes"].to_numpy())
-    tree = rows.iloc[first][["node", "parent", "depth", "operation", "path"]].reset_index(drop=True)
-    tree = tree.assign(
-        counts=summed("counts"),
-        **time,
-        self_sec=summed("self_sec") / time["n_ranks"],
-        work_sec=work["mean_sec"],
-        wait_sec=np.maximum(time["mean_sec"] - work["mean_sec"], 0.0),
-        max_work_sec=work["max_sec"],
-        max_work_rank=work["max_rank"],
-        max_rank_wait_sec=total(node, on_max_rank, size),
-        memory_peak_bytes=peak,
-        is_wait=summed("is_wait") > 0,
+    table = records.columns("regions")
+    forest, names, paths = _named(records, table)
+    node, rank, size = forest.node_of_row, table["rank"], len(paths)
+    time_sec, self_sec, wait_sec = _times(records, forest)
+    by_rank = RankSums(node, rank, size)
+    time, work = by_rank.spread(time_sec), by_rank.spread(time_sec - wait_sec)
+    on_max_rank = np.flatnonzero(rank == time["max_rank"][node])
+    peak, measured = np.full(size, np.nan), np.flatnonzero(table["memory_peak_bytes"] >= 0)
+    np.fmax.at(peak, node[measured], table["memory_peak_bytes"][measured].astype(float))
+    tree = pd.DataFrame(
+        {
+            "node": np.arange(size),
+            "parent": np.maximum(forest.parent, -1),
+            "depth": forest.depth,
+            "operation": names,
+            "path": paths,
+            "counts": total(node, table["counts"], size),
+            **time,
+            "self_sec": total(node, self_sec, size) / time["n_ranks"],
+            "work_sec": work["mean_sec"],
+            "wait_sec": np.maximum(time["mean_sec"] - work["mean_sec"], 0.0),
+            "max_work_sec": work["max_sec"],
+            "max_work_rank": work["max_rank"],
+            "max_rank_wait_sec": total(node[on_max_rank], wait_sec[on_max_rank], size),
+            "memory_peak_bytes": peak,
+            "is_wait": np.bincount(node[table["is_wait"] != 0], minlength=size) > 0,
+        }
     )
-    order = _depth_first(tree["parent"].to_numpy(), summed("time_sec"))
+    order = _depth_first(tree["parent"].to_numpy(), total(node, time_sec, size))
     return tree.iloc[order].reset_index(drop=True)
 
 

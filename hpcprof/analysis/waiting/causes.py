@@ -5,11 +5,9 @@ has left that place. If A's call ends earlier, it had all that it needed from B.
 both have numbered the same collective or the same message, those numbers decide.
 """
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Array, Records, once
@@ -83,7 +81,7 @@ def causes(records: Records) -> Causes:
     _link_pairs(records, links, np.flatnonzero(may_wait & ~in_group))
     in_region = s.rows["kind"] == IN_WAIT_REGION
     _link_regions(links, np.flatnonzero(in_region))
-    is_left_out = s.in_call & (dither(s.instant) > links.kept_share)
+    is_left_out = s.in_call & (dither(np.arange(len(s.grid))) > links.kept_share)[s.instant]
     is_skewed = may_wait & _is_skewed(records, links) & ~is_left_out
 
     waits = links.is_sure[_last_of(np.where(links.is_sure, -1, links.parent))]
@@ -201,7 +199,7 @@ def _compare_messages(
     has begun all. Neither holds unless each rank is one of the other's two latest peers."""
     messages = s.rows["messages"].clip(min=0)
     # These begin or drop messages that the probe does not number.
-    unsure = sites(records).rank[_site_is(records, "MPI_(Start|Improbe|Cancel|Psend|Precv)")]
+    unsure = sites(records).rank[sites(records).match("MPI_(Start|Improbe|Cancel|Psend|Precv)")]
     messages[np.isin(s.rank, unsure)] = 0
 
     def with_peer(own: Array, peer: Array) -> Array:
@@ -227,14 +225,9 @@ def _compare_messages(
     return is_pair & is_behind, is_pair & is_level
 
 
-def _site_is(records: Records, names: str) -> Array:
-    numbers, codes = pd.factorize(sites(records).call)
-    return np.array([bool(re.match(names, name)) for name in records.texts(codes)], bool)[numbers]
-
-
 def _is_call(records: Records, s: Samples, names: str) -> Array:
     """By moment."""
-    return np.asarray(np.append(_site_is(records, names), False)[s.site])
+    return np.asarray(np.append(sites(records).match(names), False)[s.site])
 
 
 def _neighbours(records: Records, rank_of: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Array, Records, once
+from hpcprof.store.columns import Columns
 
 _ASSUMED_NS = 10e6  # where it cannot be measured: what NTP keeps to, with room to spare
 _READING_NS = 2000.0  # how well a rank reads its own clock
@@ -34,14 +35,14 @@ class Clocks:
 
 @once
 def clocks(records: Records) -> Clocks:
-    status, table = records.table("status"), records.table("meetings")
+    status, table = records.table("status"), records.columns("meetings")
     starts_ns = status["start_unix_sec"] * 1e9
     base_ns = int(starts_ns[0]) if len(status) else 0
     ranks, meeting = table["rank"], number_groups(table["group"], table["number"])[0]
     entry = (table["entry_unix_ns"] - base_ns).astype(float)
     leave = entry + table["time_ns"]
     clock = _shared_clocks(records)
-    rows = pd.DataFrame({"clock": clock[ranks], "meeting": meeting, "entry": entry, "leave": leave})
+    rows = _by_clock(clock[ranks], meeting, entry, leave)
     run_ns = float(status["elapsed_sec"].max(initial=0)) * 1e9
     offset, drift, uncertainty, is_measured = _fit_all(rows, clock.max(initial=0) + 1, run_ns)
     offset, drift = offset[clock], drift[clock]
@@ -65,17 +66,28 @@ def _shared_clocks(records: Records) -> Array:
     return clock
 
 
-def _fit_all(rows: pd.DataFrame, n_clocks: int, run_ns: float) -> tuple[Array, ...]:
+def _by_clock(clock: Array, meeting: Array, entry: Array, leave: Array) -> Columns:
+    """A row for each clock and meeting, sorted: when its last rank entered, and its first left."""
+    groups, first = number_groups(clock, meeting)
+    last_entry, first_leave = entry[first], leave[first]
+    np.maximum.at(last_entry, groups, entry)
+    np.minimum.at(first_leave, groups, leave)
+    order = np.lexsort((meeting[first], clock[first]))
+    found = {"clock": clock[first], "meeting": meeting[first]}
+    found |= {"entry": last_entry, "leave": first_leave}
+    return {name: values[order] for name, values in found.items()}
+
+
+def _fit_all(rows: Columns, n_clocks: int, run_ns: float) -> tuple[Array, ...]:
     """Each clock is held against the meetings that clocks before it have already timed."""
     offset, drift = np.zeros(n_clocks), np.zeros(n_clocks)
     uncertainty, is_measured = np.full(n_clocks, _ASSUMED_NS), np.zeros(n_clocks, bool)
     uncertainty[0], is_measured[0] = 0.0, True
-    if n_clocks == 1 or rows.empty:
+    if n_clocks == 1 or not len(rows["clock"]):
         return offset, drift, uncertainty, is_measured
     known = np.full((3, rows["meeting"].max() + 1), np.nan)  # entry, leave and uncertainty
-    rows = rows.groupby(["clock", "meeting"], as_index=False).agg({"entry": "max", "leave": "min"})
     bounds = np.searchsorted(rows["clock"], np.arange(n_clocks + 1))
-    columns = [rows[name].to_numpy() for name in ("meeting", "entry", "leave")]
+    columns = [rows[name] for name in ("meeting", "entry", "leave")]
     pending, n_before = list(range(n_clocks)), 0
     while len(pending) != n_before:
         n_before, tried, pending = len(pending), pending, []
@@ -90,7 +102,7 @@ def _fit_all(rows: pd.DataFrame, n_clocks: int, run_ns: float) -> tuple[Array, .
                 continue
             if c:
                 offset[c], drift[c], own_ns = _fit(entry[shared], leave[shared], theirs, run_ns)
-                uncertainty[c], is_measured[c] = own_ns + np.median(theirs[2]), True
+                uncertainty[c], is_measured[c] = own_ns + _median(theirs[2]), True
             new = meeting[~shared]
             known[:2, new] = (np.stack([entry, leave])[:, ~shared] - offset[c]) / (1 + drift[c])
             known[2, new] = uncertainty[c]
@@ -101,18 +113,24 @@ def _fit(entry: Array, leave: Array, theirs: Array, run_ns: float) -> tuple[floa
     """Offset, drift and uncertainty. Medians, as a rank that has no core leaves late."""
     at, ahead = theirs[1], leave - theirs[1]
     covered_ns, drift = max(float(np.ptp(at)), 1.0), 0.0
-    if len(at) >= _FEWEST_FOR_DRIFT and covered_ns > run_ns / 4:
+    if len(at) >= _FEWEST_FOR_DRIFT and covered_ns > max(run_ns / 4, 1.0):
         apart = at[:, None] - at
         far = apart > covered_ns / 4
-        drift = float(np.median((ahead[:, None] - ahead)[far] / apart[far]))
+        drift = _median((ahead[:, None] - ahead)[far] / apart[far])
     ahead = ahead - drift * at
-    offset = float(np.median(ahead))
-    scatter = 1.5 * float(np.median(np.abs(ahead - offset)))
+    offset = _median(ahead)
+    scatter = 1.5 * _median(np.abs(ahead - offset))
     # No rank leaves before the other has entered.
     low, high = (entry - at - drift * at).max(), (leave - theirs[0] - drift * at).min()
     if low <= high:
-        offset = float(np.clip(offset, low, high))
+        offset = float(min(max(offset, low), high))
         scatter = min(scatter, max(offset - low, high - offset))
     uncertainty = max(scatter, (low - high) / 2) + _READING_NS
     beyond_ns = max(run_ns - covered_ns, 0)
     return offset, drift, uncertainty + min(uncertainty / covered_ns, _MOST_DRIFT) * beyond_ns
+
+
+def _median(values: Array) -> float:
+    """numpy's own takes ten times as long over so few, and there are four for every node."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2

@@ -10,6 +10,7 @@ from hpcprof.analysis.grouping import find_rows
 from hpcprof.analysis.records import Array, Records, once
 from hpcprof.analysis.waiting.clocks import clocks
 from hpcprof.store import instants
+from hpcprof.store.columns import taken
 from hpcprof.store.schema import IN_COLLECTIVE, IN_MPI, Moment
 
 _LARGE_BYTES = 256 << 10
@@ -35,6 +36,12 @@ class Sites:
     time_sec: Array
     needs: Array
     is_large: Array  # its messages take long to move
+    name: Array  # its call's place in `names`
+    names: Array
+
+    def match(self, pattern: str) -> Array:
+        """By row, whether the name of its call begins so."""
+        return np.array([bool(re.match(pattern, name)) for name in self.names], bool)[self.name]
 
 
 @dataclass(frozen=True)
@@ -60,56 +67,54 @@ class Samples:
 
 @once
 def sites(records: Records) -> Sites:
-    tables = records.table("mpi_calls"), records.table("collective_calls")
+    tables = records.columns("mpi_calls"), records.table("collective_calls")
     rank, call, site, time_ns = (
         np.concatenate([table[key] for table in tables])
         for key in ("rank", "call", "site", "time_ns")
     )
-    numbers, codes = pd.factorize(call)
-    needs = [
-        next((need for need, names in _NEEDS if re.match(names, name)), ONE)
-        for name in records.texts(codes)
-    ]
+    name, codes = pd.factorize(call)
+    names = records.texts(codes)
+    needs = [next((need for need, these in _NEEDS if re.match(these, n)), ONE) for n in names]
     is_large = np.append(_is_large(records), np.zeros(len(tables[1]), bool))
-    return Sites(rank, call, site, time_ns / 1e9, np.array(needs, np.int8)[numbers], is_large)
+    by_row = np.array(needs, np.int8)[name]
+    return Sites(rank, call, site, time_ns / 1e9, by_row, is_large, name, names)
 
 
 def _is_large(records: Records) -> Array:
     """A call that sends nothing, such as MPI_Wait, goes by all of the rank's messages."""
-    calls, peers, n_ranks = records.table("mpi_calls"), records.table("mpi_peers"), records.n_ranks
-    ends = np.concatenate([peers["rank"], peers["peer"].clip(0, n_ranks)])
+    calls, peers = records.columns("mpi_calls"), records.table("mpi_peers")
+    ends = np.concatenate([peers["rank"], peers["peer"].clip(0, records.n_ranks)])
     sent, messages = (
-        np.bincount(ends, np.tile(peers[key], 2), n_ranks)[calls["rank"]]
+        np.bincount(ends, np.tile(peers[key], 2), records.n_ranks)
         for key in ("bytes_sent", "messages")
     )
-    own = calls["bytes_sent"] > 0
-    sent, messages = np.where(own, [calls["bytes_sent"], calls["counts"]], [sent, messages])
-    return np.asarray(sent > _LARGE_BYTES * messages)
+    is_own_large = calls["bytes_sent"] > float(_LARGE_BYTES) * calls["counts"]
+    of_rank = (sent > _LARGE_BYTES * messages)[calls["rank"]]
+    return np.where(calls["bytes_sent"] > 0, is_own_large, of_rank)
 
 
 @once
 def samples(records: Records) -> Samples:
-    table = records.table("moments")
+    table = records.take_columns("moments")
     level = int(np.clip(records.table("moment_status")["level"].max(initial=0), 0, 32))
     numbers, slots = pd.factorize(table["instant"], sort=True)
     is_kept = np.array([instants.is_kept(slot, level) for slot in slots.tolist()], bool)
     slots, chosen = slots[is_kept], np.flatnonzero(is_kept[numbers])
-    instant, rank = (np.cumsum(is_kept) - 1)[numbers[chosen]], table["rank"][chosen]
     grid = np.full((records.n_ranks, len(slots)), -1, np.int32)
-    grid[rank, instant] = chosen
-    rank, instant = np.nonzero(grid >= 0)
-    table = table.take(grid[rank, instant])
-    grid[rank, instant] = np.arange(len(rank))
-    rows = {name: np.ascontiguousarray(table[name]) for name in Moment._fields[1:]}
+    grid[table["rank"][chosen], (np.cumsum(is_kept) - 1)[numbers[chosen]]] = chosen
+    is_there = grid >= 0
+    (rank, instant), chosen = np.nonzero(is_there), grid[is_there].astype(np.intp)
+    grid[is_there] = np.arange(len(rank))
+    rows = {name: taken(table.pop(name), chosen) for name in Moment._fields[1:]}
 
     common, bits = clocks(records), instants.SLOT_BITS + level
     wall_ns = np.array([instants.wall_ns(slot) for slot in slots.tolist()], np.int64)[instant]
     at = common.common_ns(rank, wall_ns)
-    kind, mpi_calls = rows["kind"], records.table("mpi_calls")
+    kind, mpi_calls = rows["kind"], records.columns("mpi_calls")
     site = find_rows(mpi_calls, rank, rows["call"])
     others = np.flatnonzero(kind == IN_COLLECTIVE)
     found = find_rows(records.table("collective_calls"), rank[others], rows["call"][others])
-    site[others] = np.where(found < 0, -1, found + len(mpi_calls))
+    site[others] = np.where(found < 0, -1, found + len(mpi_calls["rank"]))
     return Samples(
         rows=rows,
         rank=rank,
@@ -119,7 +124,7 @@ def samples(records: Records) -> Samples:
         end=at + np.maximum(rows["after_ns"], 0),
         in_call=(kind == IN_MPI) | (kind == IN_COLLECTIVE),
         site=site,
-        needs=np.append(sites(records).needs, UNKNOWN)[site],
+        needs=np.append(sites(records).needs, np.int8(UNKNOWN))[site],
         grid=grid.T,
         cell_start=at - (wall_ns & ((1 << bits) - 1)),
         spacing_ns=1 << bits,
@@ -128,4 +133,4 @@ def samples(records: Records) -> Samples:
 
 def dither(rows: Array) -> Array:
     """From 0 to 1, evenly spread, and the same at each reading."""
-    return np.asarray(rows * 0.6180339887498949 % 1)
+    return np.asarray((turns := rows * 0.6180339887498949) - np.floor(turns))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hpcprof.analysis.records import Array, Records, once
 from hpcprof.analysis.waiting.causes import causes
@@ -40,7 +39,7 @@ def split(records: Records) -> Split:
     )
     time_sec = np.where(calls.needs == FILE, 0.0, calls.time_sec)
     # A site that no instant fell in is divided as the same call is elsewhere, or as all calls are.
-    call = pd.factorize(calls.call)[0]
+    call = calls.name
     share = np.full(n_sites, n_waits.sum() / max(n_judged.sum(), 1))
     for judged, waits in (
         (np.bincount(call, n_judged)[call], np.bincount(call, n_waits)[call]),

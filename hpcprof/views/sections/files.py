@@ -37,7 +37,7 @@ _BIN_NAMES = {0: "0 B", 1: "under 64 B", 64: "64 B", 512: "512 B", 4096: "4 KiB"
 _BIN_NAMES |= {1 << 18: "256 KiB", 1 << 21: "2 MiB", 1 << 24: "16 MiB"}
 
 
-@section(115, ("file_summary", "file_directories"), _BY_RANK, shown=EVERYWHERE)
+@section(115, ("file_summary", "file_directories"), _BY_RANK, shown=EVERYWHERE, is_slow=True)
 def files(run: RunAnalysis, detail: Detail) -> Section | None:
     if run.files["kind"].eq("not-observed").all():
         if detail is GLANCE or not (reason := run.records.fact(FILES_NOT_OBSERVED)):

@@ -31,7 +31,7 @@ _STATES = {"work": "work", "mpi": "in MPI", "idle": "spinning"}
 _UNNAMED = "A name like library+0x1a0 is a function whose own name was stripped."
 
 
-@section(125, _PRESENTS, _BY_RANK, shown=EVERYWHERE)
+@section(125, _PRESENTS, _BY_RANK, shown=EVERYWHERE, is_slow=True)
 def native_code(run: RunAnalysis, detail: Detail) -> Section | None:
     blocks = _missing(run, detail)
     spots = hottest(run) if detail < FULL else run.native_functions.query("self_sec > 0")

@@ -4,6 +4,7 @@ import pytest
 
 import hpcprof
 from hpcprof.store import schema as s
+from hpcprof.views.terminal import watch
 from tests.support.full_run import MIB, SEC, region
 from tests.support.simulated import SimulatedRun
 
@@ -111,6 +112,13 @@ def test_a_hang_names_the_rank_that_is_waited_for(tmp_path, case, ago):
 @pytest.mark.parametrize("case", HEALTHY)
 def test_waiting_is_not_hanging(tmp_path, case):
     assert load(tmp_path, HEALTHY[case]).hang is None
+
+
+def test_watch_keeps_nothing_of_a_large_run_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "_MANY_RANKS", 2)
+    run = load(tmp_path, [rank("MPI_Recv", 1), rank("MPI_Recv", 0)])
+    assert "findings: hang" in watch.line(run)
+    assert run.state == "running" and run not in watch._kept
 
 
 def test_no_hang_is_concluded_while_all_batches_are_late(tmp_path):

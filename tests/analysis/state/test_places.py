@@ -2,7 +2,7 @@ import pytest
 
 import hpcprof
 from hpcprof.store import schema as s
-from tests.support.full_run import SEC
+from tests.support.full_run import SEC, region
 from tests.support.simulated import SimulatedRun
 
 
@@ -29,3 +29,16 @@ def test_a_line_from_before_a_call_is_not_its_place(tmp_path, call, call_sec, se
     run.status(0, 10.0)
     run.cut()
     assert hpcprof.load(run.directory).positions[["call", "line"]].values.tolist() == [[call, line]]
+
+
+def test_an_open_region_has_its_whole_path_although_those_around_it_have_closed(tmp_path):
+    run = SimulatedRun(tmp_path / "run", 2)
+    for sheet in run.sheets:
+        sheet.put("other", region("other", -1, 1.0))
+        pool = sheet.put("pool", region("pool", sheet.put("main", region("main", -1, 5.0)), 4.0))
+        sheet.put("task", region("task", pool, 9.0, open_ns=2 * SEC if sheet.rank else -1))
+        run.status(sheet.rank, 10.0)
+    run.cut()
+    positions = hpcprof.load(run.directory).positions
+    assert positions["path"].tolist() == ["", "main/pool/task"]
+    assert positions["region_sec"].iloc[1] == 2.0

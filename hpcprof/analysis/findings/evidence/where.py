@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcprof.analysis.findings.evidence.native_place import native_place
 from hpcprof.analysis.state.run_state import RunState
+from hpcprof.store.columns import rows_where
 from hpcprof.text import FOLDED, IMPORTING, is_library_file
 
 _MOST_RANKS = 6  # of either side: enough to tell a place, and as quick for any size of job
@@ -39,10 +40,10 @@ def _few(ranks: Sequence[int]) -> Sequence[int]:
 
 def _region(run: RunState, weights: dict[int, float], total_sec: float) -> str:
     """The innermost path that holds most of the time."""
-    table = run.records.table("regions")
+    table = run.records.columns("regions")
     found: Counter[tuple[str, ...]] = Counter()
     for rank, weight in weights.items():
-        rows = table[slice(*np.searchsorted(table["rank"], [rank, rank + 1]))]
+        rows = rows_where(table, table["rank"] == rank)
         work_sec = (rows["time_ns"] - np.maximum(rows["wait_ns"], 0)) / 1e9
         columns = rows["row"], rows["parent"], run.records.texts(rows["name"]), work_sec
         paths: dict[int, tuple[str, ...]] = {}

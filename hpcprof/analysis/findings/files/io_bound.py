@@ -23,6 +23,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady, Totals
 from hpcprof.analysis.tables.file_summary import summarise
+from hpcprof.analysis.waiting.samples import FILE, sites
 
 _ADVICE = (
     "Read and write less often and in larger pieces, keep what is read again in memory, or "
@@ -79,9 +80,7 @@ def _costliest(files: pd.DataFrame) -> tuple[Any, float]:
 
 def _mpi_io_sec(run: RunState) -> Array:
     """By row of `run.ranks`."""
-    calls = run.records.table("mpi_calls")
-    codes = np.unique(calls["call"])
-    of_files = [name.startswith("MPI_File") for name in run.records.texts(codes)]
-    is_io = np.isin(calls["call"], codes[np.array(of_files, bool)])
-    by_rank = np.bincount(calls["rank"], calls["time_ns"] * is_io / 1e9, run.n_ranks)
+    calls = sites(run.records)
+    of_files = np.flatnonzero(calls.needs == FILE)
+    by_rank = np.bincount(calls.rank[of_files], calls.time_sec[of_files], run.n_ranks).astype(float)
     return by_rank[run.ranks["rank"].to_numpy()]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.symbols import short_name
+from hpcprof.store.columns import rows_where
 from hpcprof.text import FOLDED, format_bytes
 
 _MANY_HANDLES = 1000
@@ -154,10 +155,10 @@ def _closed(match: re.Match[str]) -> str:
 
 def _measured_region(run: RunState, rank: int, bytes_per_sec: float) -> str:
     """The innermost region whose own measurements of memory hold most of the growth."""
-    table = run.records.table("regions")
-    rows = table[table["rank"] == rank]
+    table = run.records.columns("regions")
+    rows = rows_where(table, table["rank"] == rank)
     elapsed_sec = run.ranks["elapsed_sec"][run.ranks["rank"] == rank].iloc[0]
-    rows = rows[
+    names = rows["name"][
         (rows["memory_counts"] > 2) & (rows["memory_bytes"] > bytes_per_sec * elapsed_sec / 2)
     ]
-    return f"in region {run.records.texts(rows['name'])[-1]}" if len(rows) else ""
+    return f"in region {run.records.texts(names)[-1]}" if len(names) else ""

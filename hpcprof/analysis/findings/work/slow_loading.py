@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.grouping import find_rows
@@ -14,6 +15,7 @@ from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.ending import name_ranks
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.store.columns import rows_where
 from hpcprof.store.facts import NCCL, TORCH_LAUNCHERS
 from hpcprof.text import format_seconds
 
@@ -49,12 +51,12 @@ def slow_loading(run: RunState, steady: Steady) -> Finding | None:
 
 def _in_regions(run: RunState) -> Iterator[tuple[str, Array]]:
     """Each region that is named for loading, with its time by rank, less one entry for warm-up."""
-    table = run.records.table("regions")
-    codes = np.unique(table["name"])
+    table = run.records.columns("regions")
+    codes = np.sort(pd.unique(table["name"]))
     for code, name in zip(codes.tolist(), run.records.texts(codes), strict=True):
         if not _LOADING.search(name):
             continue
-        rows = table[(table["name"] == code) & (table["counts"] > 1)]
+        rows = rows_where(table, (table["name"] == code) & (table["counts"] > 1))
         sec = (rows["time_ns"] - np.maximum(rows["max_ns"], rows["open_ns"])) / 1e9
         yield f"region {name}", np.bincount(rows["rank"], sec, run.n_ranks)
 
