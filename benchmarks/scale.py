@@ -28,7 +28,7 @@ from hpcprof.store import journal, profile
 from hpcprof.store.rundir import PROFILE
 from hpcprof.views.terminal import watch
 
-N_WATCHED_TICKS = 4
+N_WATCHED_TICKS = 9  # a minute apart: one of their updates renews the slow sections
 N_TICKING_RANKS = 8  # those that go through every tick of the day
 
 
@@ -96,6 +96,7 @@ def watching(scratch: Path, n_ranks: int) -> None:
     update, reading, idle = zip(*watch_updates(directory, ticks[1:-1]), strict=True)
     show(f"{label} a watch update, CPU", update, "s", at_most=0.3)
     show(f"{label} of that, reading the batches", reading, "s")
+    show(f"{label} the update that renews the slow sections, CPU", max(update), "s")
     show(f"{label} a watch update between ticks, CPU", idle, "s")
 
 

@@ -1,6 +1,7 @@
 """A snapshot's raw tables as DataFrames, its facts as values, and the readers that use them."""
 
 import json
+import threading
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -43,25 +44,34 @@ class Records:
         self.n_ranks: int = snapshot.n_ranks
         self._snapshot = snapshot
         self._texts = np.array(snapshot.texts, dtype=object)
-        self._tables: dict[str, Array] = {}
-        self._columns: dict[str, Columns] = {}
-        self.results: dict[object, Any] = {}  # of the functions marked `once`
+        self._results: dict[object, Any] = {}
+        self._locks: dict[object, threading.Lock] = {}
         self._facts_version = snapshot.version_of("facts")
         is_same = earlier and earlier._facts_version == self._facts_version
         self._of_facts: dict[object, Any] = earlier._of_facts if earlier and is_same else {}
 
+    @property
+    def is_final(self) -> bool:
+        """Nothing can change any more, so several threads may read."""
+        return self._snapshot.closed and self._snapshot.merged.whole
+
+    def remembered(self, key: object, work_out: Callable[[], Value]) -> Value:
+        """A result that is worked out once for this reading, by the first thread to ask."""
+        if key not in self._results:
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._results:
+                    self._results[key] = work_out()
+        result: Value = self._results[key]
+        return result
+
     def table(self, name: str) -> Array:
         """The structured array of a table: by rank and row, with texts as codes."""
-        if name not in self._tables:
-            self._tables[name] = self._snapshot.table(name)
-        return self._tables[name]
+        return self.remembered(("table", name), lambda: self._snapshot.table(name))
 
     def columns(self, name: str) -> Columns:
         """As `table`, column by column, and not to be changed. It is the faster way to the tables
         that have millions of rows in a large run: regions, mpi_calls, moments and meetings."""
-        if name not in self._columns:
-            self._columns[name] = self._snapshot.columns(name)
-        return self._columns[name]
+        return self.remembered(("columns", name), lambda: self._snapshot.columns(name))
 
     def take_columns(self, name: str) -> Columns:
         """As `columns`, for a table's only reader: they are not kept."""
@@ -149,10 +159,7 @@ def once(function: Callable[[Records], Value]) -> Callable[[Records], Value]:
 
     @wraps(function)
     def remembering(records: Records) -> Value:
-        if function not in records.results:
-            records.results[function] = function(records)
-        result: Value = records.results[function]
-        return result
+        return records.remembered(function, lambda: function(records))
 
     return remembering
 

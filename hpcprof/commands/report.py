@@ -1,10 +1,13 @@
 """`hpcprof report`: what happened in a run, and what to change."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
+from hpcprof.analysis.ahead import working_ahead
 from hpcprof.analysis.monitor_file import MonitorFile, read_monitor_file
 from hpcprof.analysis.thresholds import DEFAULTS
+from hpcprof.commands.heap import reuse_freed_memory
 from hpcprof.commands.page_file import check_page_path, write_page
 from hpcprof.run import Run, load
 from hpcprof.store.profile import NotAProfileError
@@ -43,7 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     if args.html:
         check_page_path(args.html)
+    reuse_freed_memory()
     source = _read(args.path, args.config)
+    with working_ahead(source.records) if isinstance(source, Run) else contextlib.nullcontext():
+        _show(source, args)
+    return 0
+
+
+def _show(source: Run | MonitorFile, args: argparse.Namespace) -> None:
     if args.html:
         from hpcprof.views import page
 
@@ -53,7 +63,6 @@ def main(args: argparse.Namespace) -> int:
     elif not args.html:
         detail = FULL if args.all else BRIEF
         terminal.show(build(source, detail), detail)
-    return 0
 
 
 def _read(path: Path | None, config: str | None) -> Run | MonitorFile:

@@ -5,6 +5,7 @@ mostly either constant or noise. Neither needs the compressor, as deflate's bloc
 """
 
 import functools
+import itertools
 import struct
 import zlib
 from typing import Any
@@ -19,6 +20,7 @@ _MAX_STORED = 0xFFFF
 _SAMPLE_ROWS = 128
 _NOISE_VALUES = 80  # distinct bytes in a sample; pure noise has 101
 _ADLER = 65521
+_CONSTANT, _NOISE, _PATTERN = range(3)  # kinds of plane
 
 
 def pack(rows: Array, length: int) -> bytes:
@@ -28,28 +30,41 @@ def pack(rows: Array, length: int) -> bytes:
         table = np.pad(table, ((0, length - len(rows)), (0, 0)), "edge")
     if table.size < _SMALL_BYTES or length > _MAX_STORED:
         return zlib.compress(table.T.tobytes(), 1)
-    varying = np.flatnonzero(_varies(table))
-    planes = np.ascontiguousarray(table.T[varying])
-    sample = np.sort(planes[:, :: max(length // _SAMPLE_ROWS, 1)][:, :_SAMPLE_ROWS], kind="stable")
-    is_noise = (sample[:, 1:] != sample[:, :-1]).sum(axis=1) >= _NOISE_VALUES
+    varies = _varies(table)
+    planes = np.ascontiguousarray(table.T[varies])
+    kinds = np.full(len(varies), _CONSTANT)
+    kinds[varies] = np.where(_is_noise(planes), _NOISE, _PATTERN)
     deflater = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
     parts: list[Any] = [b"\x78\x01"]
     checksum, done, first = 1, 0, table[0].tobytes()
-    for at, number in enumerate([*varying.tolist(), len(first)]):
-        if number > done:
-            blocks, sums = _constant(first[done:number], length)
+    # Like planes go together: each call of zlib hands the GIL over, which is slow among threads.
+    for kind, alike in itertools.groupby(kinds.tolist()):
+        count = len(list(alike))
+        if kind == _CONSTANT:
+            blocks, sums = _constant(first[done : done + count], length)
             parts.append(blocks)
-            checksum = _joined_adler(checksum, sums, (number - done) * length)
-        if number == len(first):
-            break
-        plane, noisy, done = planes[at], is_noise[at], number + 1
-        checksum = zlib.adler32(plane, checksum)
-        # Noise that all ranks share, such as their ticks' times, comes again, and so compresses.
-        if noisy and (data := plane.tobytes()).find(data[:8], 1) < 0:
-            parts += _STORED.pack(0, length, length ^ 0xFFFF), data
-        else:  # a full flush ends on a byte, and nothing after it refers to what came before
-            parts += deflater.compress(plane), deflater.flush(zlib.Z_FULL_FLUSH)
+            checksum = _joined_adler(checksum, sums, count * length)
+        else:
+            these, planes = planes[:count], planes[count:]
+            checksum = zlib.adler32(these.data, checksum)
+            if kind == _NOISE:
+                for plane in these:
+                    parts += _STORED.pack(0, length, length ^ 0xFFFF), plane
+            else:  # a full flush ends on a byte, and nothing after it refers to what came before
+                parts += deflater.compress(these.data), deflater.flush(zlib.Z_FULL_FLUSH)
+        done += count
     return b"".join([*parts, _STORED.pack(1, 0, 0xFFFF), checksum.to_bytes(4, "big")])
+
+
+def _is_noise(planes: Array) -> Array:
+    step = max(planes.shape[1] // _SAMPLE_ROWS, 1)
+    sample = np.sort(planes[:, ::step][:, :_SAMPLE_ROWS], kind="stable")
+    is_noise: Array = (sample[:, 1:] != sample[:, :-1]).sum(axis=1) >= _NOISE_VALUES
+    # Noise that all ranks share, such as their ticks' times, comes again, and so compresses.
+    for number in np.flatnonzero(is_noise).tolist():
+        data = planes[number].tobytes()
+        is_noise[number] = data.find(data[:8], 1) < 0
+    return is_noise
 
 
 def planes_of(data: bytes, length: int, width: int) -> Array:
@@ -91,7 +106,8 @@ def _varies(table: Array) -> Array:
 def _constant(row: bytes, length: int) -> tuple[bytes, int]:
     """The blocks and the checksum of planes that hold one byte of `row` each."""
     planes = b"".join([bytes([byte]) * length for byte in row])
-    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+    # Level 1 copies from 258 bytes back. Others copy the byte before, which inflates far slower.
+    deflater = zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
     return deflater.compress(planes) + deflater.flush(zlib.Z_FULL_FLUSH), zlib.adler32(planes)
 
 

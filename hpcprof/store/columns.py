@@ -50,6 +50,11 @@ def split(table: Array, dtypes: Mapping[str, Any], order: Array | None = None) -
     return columns
 
 
+def from_rows(table: Array, order: Array | None = None) -> Columns:
+    """All columns of stored rows but the first, `sequence`."""
+    return split(table, {name: table.dtype[name] for name in (table.dtype.names or ())[1:]}, order)
+
+
 class FromPlanes:
     """Builds columns from the chunks of a closed profile, in any order and in any thread."""
 

@@ -181,7 +181,7 @@ def _columns(dataset: Any, name: str) -> Columns:
     """Without `sequence`. Chunks are stored byte by byte, so they need never be made into rows."""
     length, dtype = len(dataset), dataset.dtype
     if not length or dtype != DTYPES[name] or not hdf5.is_shuffled_and_deflated(dataset):
-        return columns.split(_whole(dataset, name), dict(DTYPES[name].descr[1:]))
+        return columns.from_rows(_whole(dataset, name))
     (chunk,), built = dataset.chunks, columns.FromPlanes(dtype, length)
 
     def add(start: int) -> None:
@@ -242,7 +242,7 @@ def _checked(name: str, rows: Rows) -> Rows:
     # Rows reach the file before its length does. Zeros mean that it lost data afterwards.
     if not rows["sequence"].all():
         raise ValueError(f"{name} has unwritten rows")
-    if rows["rank"].astype(np.uint32).max(initial=0) >= MAX_RANKS:
+    if rows["rank"].view(np.uint32).max(initial=0) >= MAX_RANKS:
         raise ValueError(f"{name} has rows of impossible ranks")
     return rows
 

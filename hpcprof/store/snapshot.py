@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import outline, profile
-from hpcprof.store.columns import Columns, is_constant, split
+from hpcprof.store.columns import Columns, from_rows, is_constant
 from hpcprof.store.journal import are_own
 from hpcprof.store.merged import DTYPES, TEXT_CODES, TEXT_COLUMNS, Merged
 from hpcprof.store.parallel import in_blocks
@@ -76,7 +76,7 @@ class Snapshot:
         found = self._from_closed(name, Profile.sorted_columns)
         if found is None:
             table = self._table(name)
-            found = split(table.rows, dict(table.dtype.descr[1:]), table.order())
+            found = from_rows(table.rows, table.order())
         texts = [column for column in TEXT_COLUMNS[name] if found[column].any()]
         found |= {column: found[column].copy() for column in texts if is_constant(found[column])}
         self._translate(found, texts)
@@ -103,7 +103,7 @@ class Snapshot:
             is_new = rows["sequence"] > covered.take(rows["rank"], mode="clip")
             rows = joined(dtype, [kept, opaque(rows)[is_new]])
         self._outline = outline.thinned(rows), sequences
-        return split(self._outline[0], dict(dtype.descr[1:]))
+        return from_rows(self._outline[0])
 
     def refresh(self) -> bool:
         """Read what is new, and tell whether there was any."""

@@ -81,7 +81,7 @@ class Table:
     def merge(self, rows: Array) -> None:
         """Take rows in any order, repeated or not."""
         ranks, numbers = rows["rank"].astype(np.int64), rows["row"].astype(np.int64)
-        sound = (ranks >= 0) & (ranks < MAX_RANKS) & (numbers >= 0) & (numbers < MAX_ROWS)
+        sound = (ranks.view(np.uint64) < MAX_RANKS) & (numbers.view(np.uint64) < MAX_ROWS)
         sound &= rows["sequence"] > 0
         if not sound.all():
             rows, ranks, numbers = rows[sound], ranks[sound], numbers[sound]
@@ -97,13 +97,13 @@ class Table:
             opaque(self._data)[first : self._length] = opaque(rows)
             self._changed[first // BLOCK_ROWS : (self._length - 1) // BLOCK_ROWS + 1] = True
             return
-        slots = self._index[places].astype(np.intp) - 1
+        slots = np.subtract(self._index[places], 1, dtype=np.intp)
         # An equal sequence wins too, so that replaying a journal mends a row that was read torn.
-        newest, sequences = self._data["sequence"], rows["sequence"]
+        newest, sequences = self._data["sequence"], rows["sequence"].copy()
         np.maximum.at(newest, slots, sequences)
-        winners = np.flatnonzero(newest[slots] == sequences)
-        slots = slots[winners]
-        opaque(self._data)[slots] = opaque(rows)[winners]
+        if not (wins := newest[slots] == sequences).all():
+            slots, rows = slots[wins], opaque(rows)[wins]
+        opaque(self._data).put(slots, opaque(rows))
         self.touch(slots)
 
     def adopt(self, rows: Array) -> None:

@@ -1,6 +1,7 @@
 """The short cuts that are taken for large runs give what the long way gives."""
 
 import itertools
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import hpcprof
 from hpcprof.analysis import grouping
+from hpcprof.commands import main
 from hpcprof.store import batch, chunks, outline, profile_writer, snapshot
 from hpcprof.store.columns import is_constant
 from hpcprof.store.merged import DTYPES, Merged
@@ -91,8 +93,25 @@ def test_growth_in_the_outline_is_checked_against_all_points(tmp_path, large, si
     assert ("memory-growth" in [finding.kind for finding in run.findings]) == grows
 
 
+def test_a_report_that_works_ahead_is_the_same_and_reads_no_table_twice(
+    tmp_path, large, monkeypatch, capsys
+):
+    run = SimulatedRun(tmp_path, 3)
+    for sheet in run.sheets:
+        sheet.put(0, region("solve", 5))
+    command = ["report", str(play(run, range(N_POINTS), last=True).close())]
+    assert main(command) == 0
+    expected = capsys.readouterr().out
+    monkeypatch.setattr("hpcprof.analysis.ahead._MANY_RANKS", 0)
+    columns = mock.create_autospec(snapshot.Snapshot.columns, side_effect=snapshot.Snapshot.columns)
+    monkeypatch.setattr(snapshot.Snapshot, "columns", columns)
+    assert (main(command), capsys.readouterr().out) == (0, expected)
+    assert [call.args[1] for call in columns.call_args_list].count("regions") == 1
+
+
 def test_batches_that_are_merged_while_the_next_are_decoded_all_arrive(tmp_path, monkeypatch):
     monkeypatch.setattr("hpcprof.store.merged._STEP_BYTES", 0)
+    monkeypatch.setattr("hpcprof.store.merged._FEW_ROWS", 0)
     run = CountingRun(tmp_path, 20)
     for _ in range(4):
         run.tick()

@@ -28,18 +28,18 @@ Places = dict[str, float]  # seconds, summed over ranks
 
 def places_of(records: Records, category: int) -> Places:
     """The largest first. They add up to the category, with ELSEWHERE last for what has no name."""
-    key = places_of, category
-    if key not in records.results:
-        total_sec = float(budget(records).sec[:, category].sum())
-        found, whole_sec = _FINDERS[category](records) if total_sec else ({}, 0.0)
-        scale = total_sec / max(whole_sec, sum(found.values()), 1e-12)
-        ordered = sorted(found.items(), key=lambda item: -item[1])[:_MOST_PLACES]
-        places = {place: sec * scale for place, sec in ordered if place and sec > 0}
-        if (rest_sec := total_sec - sum(places.values())) > 1e-6:
-            places[ELSEWHERE] = rest_sec
-        records.results[key] = places
-    result: Places = records.results[key]
-    return result
+    return records.remembered((places_of, category), lambda: _find_places(records, category))
+
+
+def _find_places(records: Records, category: int) -> Places:
+    total_sec = float(budget(records).sec[:, category].sum())
+    found, whole_sec = _FINDERS[category](records) if total_sec else ({}, 0.0)
+    scale = total_sec / max(whole_sec, sum(found.values()), 1e-12)
+    ordered = sorted(found.items(), key=lambda item: -item[1])[:_MOST_PLACES]
+    places = {place: sec * scale for place, sec in ordered if place and sec > 0}
+    if (rest_sec := total_sec - sum(places.values())) > 1e-6:
+        places[ELSEWHERE] = rest_sec
+    return places
 
 
 @once

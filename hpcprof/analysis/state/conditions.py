@@ -39,17 +39,20 @@ def conditions(
 
 def _on_this_host(records: Records, ranks: pd.DataFrame) -> tuple[Array, Array]:
     """Which recorders are seen to live, and which to be dead."""
-    processes = records.facts(facts.PROCESS)
-    elsewhere: set[str] = set()  # ranks of one host and boot: looking at one tells for all
-    answers: list[bool | None] = []
-    for rank, ended in zip(ranks["rank"].tolist(), ranks["ended"].tolist(), strict=True):
-        process = processes.get(rank, facts.RecorderProcess())
-        world = f"{process.boot_id} {process.pid_namespace}"
-        if ended or world in elsewhere:
-            answers.append(None)
-            continue
-        answers.append(is_alive(*process[:4]))
-        if answers[-1] is None:
-            elsewhere.add(world)
-    alive, dead = ([answer is wanted for answer in answers] for wanted in (True, False))
-    return np.array(alive, bool), np.array(dead, bool)
+    alive, dead = np.zeros((2, records.n_ranks), bool)
+    numbers = ranks["rank"].to_numpy()
+    running = set(numbers[~ranks["ended"].to_numpy()].tolist())
+    for processes in records.from_facts(_by_world, lambda: _by_world(records)):
+        for rank in filter(running.__contains__, processes):
+            if (answer := is_alive(*processes[rank][:4])) is None:
+                break  # they are elsewhere: looking at one tells for all
+            (alive if answer else dead)[rank] = True
+    return alive[numbers], dead[numbers]
+
+
+def _by_world(records: Records) -> list[dict[int, facts.RecorderProcess]]:
+    """The ranks' recorders, apart for each boot of a host and each namespace."""
+    worlds: dict[str, dict[int, facts.RecorderProcess]] = {}
+    for rank, process in records.facts(facts.PROCESS).items():
+        worlds.setdefault(f"{process.boot_id} {process.pid_namespace}", {})[rank] = process
+    return list(worlds.values())

@@ -111,6 +111,6 @@ def _most_ahead_sec(records: Records, others: list[Event], base: Event) -> Array
     since_ns = base.unix_sec * 1e9 - known.origin_unix_ns
     ahead_ns = known.offset_ns[ranks] + known.drift[ranks] * since_ns
     doubt_ns = known.uncertainty_ns[ranks]
-    is_measured = known.is_measured[ranks] & np.isin(ranks, records.table("meetings")["rank"])
+    is_measured = known.is_measured[ranks] & np.isin(ranks, records.columns("meetings")["rank"])
     most_sec = (ahead_ns - ahead_ns[0] + doubt_ns + doubt_ns[0]) / 1e9
     return np.where(is_measured & is_measured[0], most_sec, _SKEW_SEC)[1:]

@@ -52,7 +52,8 @@ def positions(
     frame["line"] = raised.where(raised.notna(), frame["line"])
     frame["line_sec"] = frame["line_sec"].where(raised.isna())
 
-    in_files = records.frame("file_status").set_index("rank").query("call != ''")
+    in_files = records.frame("file_status").set_index("rank")
+    in_files = in_files[in_files["call"] != ""]
     frame["file_call"], frame["file"] = in_files["call"], in_files["path"]
     frame["file_sec"] = in_files["open_sec"]
 
@@ -114,15 +115,11 @@ def places(by_rank: pd.DataFrame) -> pd.DataFrame:
     """Ranks in the same place, as one row. The rarest place is first: it is the telling one."""
     keys = ["condition", "path", "call", "site", "line", "file_call", "file"]
     groups = by_rank.groupby(keys, sort=False)
-    frame = groups.agg(
-        n_ranks=("rank", "size"),
-        for_sec=("for_sec", "max"),
-        rss_bytes=("rss_bytes", "max"),
-        peak_bytes=("peak_bytes", "max"),
-        node_rss_bytes=("node_rss_bytes", "max"),
-        node_peak_bytes=("node_peak_bytes", "max"),
-        limit_bytes=("limit_bytes", "min"),
-    ).reset_index()
+    frame = groups[
+        ["for_sec", "rss_bytes", "peak_bytes", "node_rss_bytes", "node_peak_bytes"]
+    ].max()
+    frame.insert(0, "n_ranks", groups.size().to_numpy())
+    frame = frame.assign(limit_bytes=groups["limit_bytes"].min().to_numpy()).reset_index()
     members: list[list[int]] = [[] for _ in range(len(frame))]
     peers: list[set[int]] = [set() for _ in range(len(frame))]
     columns = (groups.ngroup(), by_rank["rank"], by_rank["peer"])

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from hpcprof.analysis.records import Records, once, reader
+from hpcprof.analysis import grouping
+from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.tables.ranks import of_ranks, overview
 from hpcprof.store import facts
 
@@ -26,6 +27,13 @@ def _by_rank(records: Records, table: str) -> pd.DataFrame:
 @once
 def _parts(records: Records) -> pd.DataFrame:
     return _by_rank(records, "rank_memory")
+
+
+@once
+def _hosts(records: Records) -> tuple[Array, pd.Index]:
+    """A number for each rank's host, and the names in order. Numbers are faster to group by."""
+    numbers, names = pd.factorize(overview(records)["host"], sort=True)
+    return numbers, pd.Index(names)
 
 
 def _mapped_once(parts: pd.DataFrame, host: pd.Series) -> pd.Series:
@@ -51,9 +59,11 @@ def node_memory(records: Records) -> pd.DataFrame:
     limit_bytes, held_bytes (as peak_bytes, at the last tick), source ("cgroup" or "processes"),
     and rss_limited_bytes: the sum of all processes' RSS, where Slurm holds that to the limit."""
     ranks, parts = overview(records), _parts(records)
-    host, seen = ranks["host"], ranks["seen_unix_sec"]
+    numbers, names = _hosts(records)
+    host, seen = pd.Series(numbers), ranks["seen_unix_sec"]
     slack_sec = 2 * ranks["interval_sec"] + 1
-    is_there = seen >= seen.groupby(host).transform("max") - slack_sec
+    lately = seen.groupby(host).transform("max") - slack_sec
+    is_there = seen >= lately
     has_ended = ranks["exit_status"] == 0
     is_there &= ~has_ended | has_ended.groupby(host).transform("all")
     parts = parts.assign(
@@ -67,7 +77,7 @@ def node_memory(records: Records) -> pd.DataFrame:
     firsts = _by_rank(records, "node_memory")
     # A cgroup's figures stop when the rank that reads them ends.
     read_until = ranks["start_unix_sec"] + firsts["elapsed_sec"]
-    firsts["is_whole"] = read_until >= seen.groupby(host).transform("max") - slack_sec
+    firsts["is_whole"] = read_until >= lately
     first = firsts.groupby(host).max()
     launcher_bytes = first["launcher_bytes"].fillna(0)
 
@@ -90,6 +100,7 @@ def node_memory(records: Records) -> pd.DataFrame:
     summed += first["launcher_rss_bytes"].fillna(0)
     frame = pd.DataFrame(
         {
+            "host": names,
             "peak_bytes": peak,
             "shared_bytes": first["shared_bytes"].where(
                 is_whole, larger(shared, first["shared_bytes"])
@@ -102,7 +113,7 @@ def node_memory(records: Records) -> pd.DataFrame:
         }
     )
     # A program that ended before the first look at it has no figure.
-    return frame[most["private_bytes"].notna()].rename_axis("host").reset_index()
+    return frame[most["private_bytes"].notna()].reset_index(drop=True)
 
 
 @reader
@@ -114,12 +125,13 @@ def memory(records: Records) -> pd.DataFrame:
     ranks, parts = overview(records), _parts(records)
     rank = ranks["rank"]
     estimate = of_ranks(records, rank, facts.ESTIMATE)
-    by_host, nodes = ranks.groupby("host", sort=False), node_memory(records).set_index("host")
+    numbers, names = _hosts(records)
+    nodes = node_memory(records).set_index("host").reindex(names)
 
-    def on_node(column: str, rank_column: str) -> pd.Series:
-        each = by_host[rank_column]
-        summed = each.transform("sum").where(each.transform("count") > 0)
-        return ranks["host"].map(nodes[column]).astype(float).fillna(summed)
+    def on_node(column: str, rank_column: str) -> Array:
+        known = nodes[column].to_numpy(float)
+        summed = grouping.total(numbers, ranks[rank_column].to_numpy(float), len(names))
+        return np.asarray(np.where(np.isnan(known), summed, known)[numbers])
 
     return pd.DataFrame(
         {

@@ -106,7 +106,7 @@ def why_unused(records: Records) -> str | None:
         return None
     if records.n_ranks > 1 and status["world_size"].max() == 1:
         return "each rank is alone in its MPI world"
-    if not len(records.columns("mpi_calls")["rank"]) and not status["wait_sec"].any():
+    if not status["wait_sec"].any() and not len(records.columns("mpi_calls")["rank"]):
         return "MPI was started, but no rank has communicated through it"
     only_at_start = (status["quiet_sec"] > status["span_sec"] / 2).all()
     if only_at_start and status["wait_sec"].max() < status["span_sec"].max() / 2:

@@ -105,7 +105,8 @@ class RunTables:
     @cached_property
     def missing_ranks(self) -> tuple[int, ...]:
         """The ranks that never reported. No table has a row for them."""
-        return tuple(np.setdiff1d(np.arange(self.n_ranks), overview(self.records)["rank"]).tolist())
+        n_rows = np.bincount(overview(self.records)["rank"], minlength=self.n_ranks)
+        return tuple(np.flatnonzero(n_rows[: self.n_ranks] == 0).tolist())
 
     @property
     def partial(self) -> bool:

@@ -31,12 +31,12 @@ def resources(records: Records) -> pd.DataFrame:
 def resources_for(records: Records, step_sec: float) -> pd.DataFrame:
     """Enough of `resources` to follow totals in steps this long: of a large run, its outline."""
     longest_sec = np.fmax.reduce(records.table("status")["elapsed_sec"], initial=0.0)
-    points = _outline(records) if step_sec >= 1.5 * widest_gap_sec(longest_sec) else None
+    points = resources_outline(records) if step_sec >= 1.5 * widest_gap_sec(longest_sec) else None
     return resources(records) if points is None else points
 
 
 @once
-def _outline(records: Records) -> pd.DataFrame | None:
+def resources_outline(records: Records) -> pd.DataFrame | None:
     return records.outline()
 
 

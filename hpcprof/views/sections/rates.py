@@ -21,7 +21,7 @@ from hpcprof.views.sections import EVERYWHERE, section
 
 @section(100, ("rates",), by_rank=("phases",), csv_only=("epochs",), shown=EVERYWHERE)
 def rates(run: RunAnalysis, detail: Detail) -> Section | None:
-    if (frame := run.rates).empty:
+    if not len(run.records.table("phases")) or (frame := run.rates).empty:
         return None
     columns = [Column("phase", "phase"), Column("epochs", "epochs", count)]
     columns.append(Column("time", "time_sec", seconds))

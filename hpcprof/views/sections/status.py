@@ -35,7 +35,8 @@ def status(run: RunAnalysis, detail: Detail) -> Section:
         blocks.append(Meter("Memory", node.share, words, node.share >= _NEAR_LIMIT))
     elif node:
         blocks.append(Fact("Memory", f"{size(node.held)} on {node.host}; limit not observed"))
-    if values := [f"{row.key} {logged(row.last)}" for row in rows_of(run.scalar_summary, 6)]:
+    if len(run.records.table("scalar_totals")):
+        values = [f"{row.key} {logged(row.last)}" for row in rows_of(run.scalar_summary, 6)]
         blocks.append(Fact("Logged", ", ".join(values), most_lines=1))
     return Section("Job", blocks, str(run.directory))
 

@@ -44,6 +44,8 @@ _N_NAMED = 3
     shown=EVERYWHERE,
 )
 def steps(run: RunAnalysis, detail: Detail) -> Section | None:
+    if detail is GLANCE and not len(run.records.table("steps")):
+        return None
     frame, fault = run.step_summary, run.records.fact(STEPS_NOT_OBSERVED)
     blocks: list[Block] = []
     if len(frame):

@@ -20,7 +20,7 @@ class Farm:
 def find_farm(run: RunState) -> Farm | None:
     """One rank exchanges messages with the others, who have nothing to say to one another."""
     peers, status = run.records.table("mpi_peers"), run.mpi_status
-    peers = peers[(peers["messages"] > 0) & (peers["peer"] != peers["rank"])]
+    peers = peers.compress((peers["messages"] > 0) & (peers["peer"] != peers["rank"]))
     if not len(peers) or not np.array_equal(status["rank"], status["world_rank"]):
         return None
     master = int(np.bincount(np.concatenate([peers["rank"], peers["peer"]])).argmax())

@@ -121,16 +121,25 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
 
 def _is_spike(row: Array, sizes: Array) -> Array:
     """By point: it is one of a few that stand above both sides, by over twice the earlier step."""
-    of_rank = pd.Series(sizes).groupby(row)
-    earlier, before = (of_rank.shift(n).to_numpy() for n in (2, 1))
+    earlier, before = _shifted(row, sizes, -2), _shifted(row, sizes, -1)
     least_rise, n_points = 2 * (before - earlier).clip(min=0), np.bincount(row)[row]
     found, lowest = np.zeros(len(sizes), bool), sizes
     for width in range(1, _WIDEST_SPIKE + 1):
-        after = of_rank.shift(-width).to_numpy()
+        after = _shifted(row, sizes, width)
         fits = (width == 1) | (n_points >= 5 * width)
         starts = np.flatnonzero(fits & (lowest - np.fmax(before, after) > least_rise))
         found[starts[:, None] + np.arange(width)] = True
         lowest = np.minimum(lowest, after)  # NaN past the rank's last point
+    return found
+
+
+def _shifted(row: Array, sizes: Array, steps: int) -> Array:
+    """By point, the size so many points later; NaN beyond the rank's own."""
+    found = np.full(len(sizes), np.nan)
+    here, there = slice(None, -abs(steps)), slice(abs(steps), None)
+    if steps < 0:
+        here, there = there, here
+    np.copyto(found[here], sizes[there], where=row[here] == row[there])
     return found
 
 
