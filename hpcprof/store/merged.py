@@ -11,7 +11,7 @@ from hpcprof.errors import HpcprofError
 from hpcprof.store import batch, framing, journal
 from hpcprof.store.parallel import pipeline
 from hpcprof.store.schema import FORMAT_VERSION, NAMES, TABLES
-from hpcprof.store.table import KEY, Array, Table, grown, opaque
+from hpcprof.store.table import KEY, Array, Table, grown
 
 NOT_RECORDED = "(name not recorded)"
 NOT_RECORDED_CODE = 1
@@ -31,8 +31,7 @@ TEXT_COLUMNS = {
 RANK = np.dtype([("sequence", "<u4"), ("ended", "<u4"), ("gathered", "<u4")])
 
 _BACKLOG = 8  # with more batches than this before a checkpoint, it is cheaper to take only that
-_FEW_ROWS = 2048
-_STEP_BYTES = 2 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
+_STEP_BYTES = 4 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
 
 
 def newer_format(what: object, version: int) -> HpcprofError:
@@ -233,26 +232,12 @@ class _Queue:
 
 def _unshuffled(sections: _Sections, dtype: np.dtype[Any]) -> Array:
     n_rows = sum(count * len(parts) for count, (_, parts) in sections.items())
-    result, at = np.empty(n_rows, dtype), 0
+    result, at = np.empty((n_rows, dtype.itemsize), np.uint8), 0
     for count, (keys, parts) in sections.items():
-        rows = result[at : at + count * len(parts)].reshape(len(parts), count)
-        at += rows.size
-        planes = np.frombuffer(b"".join(parts), np.uint8).reshape(len(parts), -1, count)
-        as_bytes = rows.view(np.uint8).reshape(len(parts), count, -1)
-        as_bytes[:, 0, :8] = np.array(keys, "<u4").view(np.uint8).reshape(-1, 8)
-        as_bytes[:, 0, 8:] = planes[:, :, 0]
-        if count > 1:
-            _fill_in(rows, as_bytes[:, :, 8:], planes)
-    return result
-
-
-def _fill_in(rows: Array, as_bytes: Array, planes: Array) -> None:
-    """The rows after each section's first. Most of their bytes are the same as in that one."""
-    opaque(rows)[:, 1:] = opaque(rows)[:, :1].copy()
-    if rows.size < _FEW_ROWS:
-        as_bytes[:] = planes.transpose(0, 2, 1)
-    else:
-        some, all_ = np.bitwise_or.reduce(planes), np.bitwise_and.reduce(planes)
-        for number in np.flatnonzero(some.max(axis=1) != all_.min(axis=1)).tolist():
-            as_bytes[:, :, number] = planes[:, number]
-    as_bytes[:, :, 0] = planes[:, 0].cumsum(axis=1, dtype=np.uint8)
+        rows = result[at : at + count * len(parts)].reshape(len(parts), count, -1)
+        at += count * len(parts)
+        rows[:, :, :8].view("V8")[:] = np.array(keys, "<u4").view("V8").reshape(-1, 1, 1)
+        shuffled = np.frombuffer(b"".join(parts), np.uint8).reshape(len(parts), -1, count)
+        rows[:, :, 8:] = shuffled.transpose(0, 2, 1)
+        rows[:, :, 8] = shuffled[:, 0].cumsum(axis=1, dtype=np.uint8)
+    return result.reshape(-1).view(dtype)

@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_THREADS = 8
 _TASK_ROWS = 1 << 18
-_FIRST_ITEMS = 16  # a pipeline that is no longer than this is not worth a thread
+_FIRST_ITEMS = 8  # a pipeline that is no longer than this is not worth a thread
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

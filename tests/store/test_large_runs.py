@@ -111,7 +111,6 @@ def test_a_report_that_works_ahead_is_the_same_and_reads_no_table_twice(
 
 def test_batches_that_are_merged_while_the_next_are_decoded_all_arrive(tmp_path, monkeypatch):
     monkeypatch.setattr("hpcprof.store.merged._STEP_BYTES", 0)
-    monkeypatch.setattr("hpcprof.store.merged._FEW_ROWS", 0)
     run = CountingRun(tmp_path, 20)
     for _ in range(4):
         run.tick()
