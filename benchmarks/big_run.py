@@ -30,7 +30,7 @@ from hpcprof.store import (
     profile,
     schema,
 )
-from hpcprof.store.rundir import JOURNAL, PROFILE
+from hpcprof.store.rundir import JOURNAL, JOURNAL_SUFFIX, PROFILE
 from hpcprof.store.series import Series
 from hpcprof.store.sheet import Sheet
 
@@ -303,7 +303,7 @@ def play(directory: Path, ticks: Sequence[Stage]) -> None:
 
 
 def journal_bytes(directory: Path) -> int:
-    return sum(path.stat().st_size for path in (directory / JOURNAL).glob(f"*{journal.SUFFIX}"))
+    return sum(path.stat().st_size for path in (directory / JOURNAL).glob(f"*{JOURNAL_SUFFIX}"))
 
 
 def peak_bytes(pid: int) -> int:

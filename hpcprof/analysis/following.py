@@ -12,7 +12,7 @@ from hpcprof.analysis.across_runs.job_ids import is_job_id, runs_of_job
 from hpcprof.analysis.across_runs.result_tree import first_name
 from hpcprof.analysis.run import RunAnalysis
 from hpcprof.errors import HpcprofError
-from hpcprof.store.rundir import JOURNAL, PROFILE
+from hpcprof.store.rundir import holds_run
 from hpcprof.store.snapshot import find_run
 
 _LATE_START_SEC = 10.0  # a short job's first rank may end before its last has reported
@@ -28,12 +28,12 @@ def started(path: Path | None) -> Path | None:
     if is_job_id(path):  # it may still be in the queue, or in one of several steps
         return max(map(Path, runs_of_job(str(path))), key=os.path.getmtime, default=None)
     try:
-        names = os.listdir(path)
+        os.scandir(path).close()
     except FileNotFoundError:
         return None
     except NotADirectoryError:
         return path  # a profile, or else `load` says what is wrong
-    return path if JOURNAL in names or PROFILE in names else None
+    return path if holds_run(path) else None
 
 
 def has_ended(run: RunAnalysis) -> bool:

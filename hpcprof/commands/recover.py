@@ -10,7 +10,7 @@ from hpcprof.analysis.across_runs.job_ids import locate
 from hpcprof.errors import HpcprofError
 from hpcprof.run import load
 from hpcprof.store.recover import recover
-from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
+from hpcprof.store.rundir import PROFILE, RUNS, has_journal
 from hpcprof.store.snapshot import find_run
 from hpcprof.text import format_ranges, printable
 
@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
     path = find_run(locate(args.directory))
     if not args.force and load(path).state == "running":
         raise HpcprofError(f"{path}: the run may still be alive; wait for its end, or pass --force")
-    had_journals = (path / JOURNAL).exists()
+    had_journals = has_journal(path)
     snapshot = recover(path, args.output)
     print(printable(str((args.output or snapshot.directory) / PROFILE)))
     cut_short = np.flatnonzero(snapshot.merged.ranks["ended"] == 0).tolist()

@@ -20,9 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcprof.store import framing
-from hpcprof.store.rundir import JOURNAL, LAUNCH, OWN_RANKS, file_name, mark
+from hpcprof.store.rundir import JOURNAL, JOURNAL_SUFFIX, LAUNCH, OWN_RANKS, file_name, mark
 
-SUFFIX = ".hpj"
 # Of the journals of ranks that the program has started. Once they have taken over, no other counts.
 _OWN_PREFIX = "own@"
 READ_BYTES = 1 << 20
@@ -86,7 +85,7 @@ class Appender:
         self._seal = self._path_of(segment + 1)
 
     def _path_of(self, segment: int) -> str:
-        return f"{self._folder}/{self._stem}{f'+{segment}' if segment else ''}{SUFFIX}"
+        return f"{self._folder}/{self._stem}{f'+{segment}' if segment else ''}{JOURNAL_SUFFIX}"
 
     def _write(self, frame: bytes) -> None:
         assert self._fd is not None
@@ -227,14 +226,14 @@ def _names(directory: Path) -> list[str]:
     """A node's segments come oldest first, which is the way that frames move."""
     try:
         with os.scandir(f"{directory}/{JOURNAL}") as entries:
-            names = [e.name for e in entries if e.name.endswith(SUFFIX) and e.is_file()]
+            names = [e.name for e in entries if e.name.endswith(JOURNAL_SUFFIX) and e.is_file()]
     except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(names, key=_place)
 
 
 def _place(name: str) -> tuple[str, int]:
-    stem, _, segment = name.removesuffix(SUFFIX).partition("+")
+    stem, _, segment = name.removesuffix(JOURNAL_SUFFIX).partition("+")
     return stem, int(segment) if segment.isdecimal() else 0
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hpcprof.errors import HpcprofError
 from hpcprof.store import hdf5, profile_writer
-from hpcprof.store.rundir import JOURNAL, PROFILE
+from hpcprof.store.rundir import PROFILE, has_journal
 from hpcprof.store.snapshot import Snapshot, read_run
 
 _RANK_FILES = re.compile(r"summaries_\d+\.npz|trace_\d+\.hpt")
@@ -27,7 +27,7 @@ def recover(path: Path, output: Path | None = None) -> Snapshot:
     target = snapshot.directory if in_place or output is None else output
     if not in_place:
         _refuse_another_run(snapshot, target)
-    elif snapshot.closed and not (target / JOURNAL).exists():
+    elif snapshot.closed and not has_journal(target):
         return snapshot
     try:
         if not in_place:
@@ -45,7 +45,7 @@ def recover(path: Path, output: Path | None = None) -> Snapshot:
 
 def _refuse_another_run(snapshot: Snapshot, target: Path) -> None:
     """An earlier copy of this run may be replaced, and nothing else."""
-    if (target / JOURNAL).exists():
+    if has_journal(target):
         occupied = True
     elif (target / PROFILE).exists():
         starts = _starts(read_run(target))

@@ -17,6 +17,7 @@ from pathlib import Path
 RUNS = "hpcprof-runs"
 PROFILE = "profile.h5"
 JOURNAL = "journal"
+JOURNAL_SUFFIX = ".hpj"  # of the files in it
 LISTING = "listing.json"
 LAUNCH = "launch"
 LAUNCHER = "launcher"  # the run of the process that started the ranks, where that is no rank
@@ -36,6 +37,22 @@ def new_launch_id() -> str:
 
 def file_name(host: str) -> str:
     return "".join(c if c.isascii() and (c.isalnum() or c in "-.") else "_" for c in host)[:100]
+
+
+def has_journal(directory: Path) -> bool:
+    """Whether it has a run's `journal/`. A user may have a folder of that name too."""
+    try:
+        with os.scandir(directory / JOURNAL) as entries:
+            return any(e.name == LAUNCH or e.name.endswith(JOURNAL_SUFFIX) for e in entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:  # its reader will name the cause
+        return os.path.isdir(directory / JOURNAL)
+
+
+def holds_run(directory: Path) -> bool:
+    # In this order: the journals go only once the profile is there.
+    return has_journal(directory) or os.path.exists(directory / PROFILE)
 
 
 def claim(
@@ -164,6 +181,8 @@ def leave(directory: Path, rank: int, n_ranks: int, node: str | None = None) -> 
 
 def remove_journal(directory: Path) -> None:
     """Remove `journal/` at a stroke, so that no reader or launch meets half of it."""
+    if not has_journal(directory):
+        return
     gone = directory / f".{JOURNAL}-{os.urandom(6).hex()}"
     with contextlib.suppress(FileNotFoundError):
         (directory / JOURNAL).rename(gone)

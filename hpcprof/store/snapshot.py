@@ -12,7 +12,7 @@ from hpcprof.store.journal import are_own
 from hpcprof.store.merged import DTYPES, TEXT_CODES, TEXT_COLUMNS, Merged
 from hpcprof.store.parallel import in_blocks
 from hpcprof.store.profile import Profile, Rows
-from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS
+from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS, holds_run
 from hpcprof.store.schema import NAN, TABLES
 from hpcprof.store.table import Array, Table, joined, opaque, without_sequence
 
@@ -243,7 +243,7 @@ def read_run(path: str | os.PathLike[str], *, lazy: bool = True) -> Snapshot:
     try:
         if not path.is_dir():
             return Snapshot(path, lazy=lazy)
-        if not _holds_run(path):
+        if not holds_run(path):
             example = f", such as {below}" if (below := newest_run(path)) else ""
             raise HpcprofError(
                 f"{path}: no {PROFILE} or {JOURNAL}/ here; give the directory of one run{example}"
@@ -266,10 +266,5 @@ def find_run(path: str | os.PathLike[str] | None) -> Path:
 
 def newest_run(parent: Path) -> Path | None:
     """Of the runs directly under `parent`, the one that was last written to."""
-    runs = [run for run in parent.glob("*") if _holds_run(run)]
+    runs = [run for run in parent.glob("*") if holds_run(run)]
     return max(runs, key=lambda run: (run.stat().st_mtime_ns, run.name), default=None)
-
-
-def _holds_run(directory: Path) -> bool:
-    # In this order: the journals go only once the profile is there.
-    return os.path.isdir(directory / JOURNAL) or os.path.exists(directory / PROFILE)

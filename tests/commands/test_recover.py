@@ -82,6 +82,19 @@ def test_a_copy_never_overwrites_another_run(run, tmp_path, capsys):
         assert listing(other.directory) == before
 
 
+def test_a_users_own_folder_called_journal_is_no_run_and_is_never_removed(run, tmp_path, capsys):
+    draft = tmp_path / "paper/journal/draft.tex"
+    draft.parent.mkdir(parents=True)
+    draft.touch()
+    assert main(["report", str(tmp_path / "paper")]) == 2
+    assert "give the directory of one run" in capsys.readouterr().err
+    run.tick(last=True)
+    assert recover(run.directory) == 0
+    (run.directory / "profile.h5").rename(tmp_path / "paper/profile.h5")
+    assert recover(tmp_path / "paper") == 0
+    assert draft.exists()
+
+
 def test_bad_input_gives_one_line(run, tmp_path, capsys):
     (tmp_path / "file").touch()
     (tmp_path / "empty" / "journal").mkdir(parents=True)

@@ -14,7 +14,7 @@ import pytest
 import hpcprof
 from hpcprof.analysis.following import has_ended
 from hpcprof.commands import main
-from hpcprof.store import schema
+from hpcprof.store import rundir, schema
 from hpcprof.views.terminal import plain, watch
 from tests.support.full_run import JOB, MIB, SEC, full_run, region
 from tests.support.jobs import PYTHON, program, start_job
@@ -230,7 +230,7 @@ def test_waiting_on_a_parent_of_runs_names_one(tmp_path, capsys, monkeypatch):
     def ctrl_c(seconds):
         raise KeyboardInterrupt
 
-    (tmp_path / "n2" / "journal").mkdir(parents=True)
+    rundir.claim(tmp_path / "n2", "launch", 0)
     monkeypatch.setattr("hpcprof.commands.watch.time.sleep", ctrl_c)
     assert main(["watch", str(tmp_path)]) == 130
     assert f"such as {tmp_path / 'n2'}\n" in capsys.readouterr().err

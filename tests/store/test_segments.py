@@ -23,6 +23,7 @@ class Node:
     def __init__(self, directory):
         self.directory = directory
         (directory / "journal").mkdir(parents=True)
+        (directory / "journal/launch").write_text("simulated")
         self.sheets = [Sheet(rank, N_RANKS) for rank in range(N_RANKS)]
         self.appenders = [journal.Appender(directory, "node1", s.checkpoint) for s in self.sheets]
         self.done = [0] * N_RANKS

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from hpcprof.store import journal
-from hpcprof.store.rundir import JOURNAL
+from hpcprof.store.rundir import JOURNAL, LAUNCH
 from hpcprof.store.schema import Status
 from hpcprof.store.sheet import Sheet
 
@@ -26,6 +26,7 @@ class SimulatedRun:
         self._status = {}
         self._now = None
         (self.directory / JOURNAL).mkdir(parents=True)
+        (self.directory / JOURNAL / LAUNCH).write_text("simulated")
 
     def host(self, rank):
         return f"node{rank // self.ranks_per_node:04}"

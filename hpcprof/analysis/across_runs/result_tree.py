@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from hpcprof.store import journal
-from hpcprof.store.rundir import JOURNAL, LAUNCH, LAUNCHER, PROFILE
+from hpcprof.store.rundir import JOURNAL, LAUNCHER, PROFILE, holds_run
 
 MAX_DEPTH = 8
 
@@ -89,15 +89,6 @@ def find_runs(arguments: Iterable[str], problems: list[str], notes: list[str]) -
     return runs
 
 
-def _is_ours(folder: os.DirEntry[str]) -> bool:
-    """A user may have a folder called `journal` too."""
-    try:
-        with os.scandir(folder) as entries:
-            return any(e.name == LAUNCH or e.name.endswith(journal.SUFFIX) for e in entries)
-    except OSError as error:  # a run has just closed, or its reader will name the cause
-        return not isinstance(error, NotADirectoryError)
-
-
 def _walk(path: str, depth: int, seen: dict[str, bool], problems: list[str]) -> Iterator[RunFiles]:
     real = os.path.realpath(path)
     if real in seen:
@@ -110,7 +101,7 @@ def _walk(path: str, depth: int, seen: dict[str, bool], problems: list[str]) -> 
                 if match := _SUMMARY.fullmatch(entry.name):
                     if entry.is_file():
                         summaries.append((int(match[1]), entry.path))
-                elif entry.name == PROFILE or (entry.name == JOURNAL and _is_ours(entry)):
+                elif entry.name == PROFILE or (entry.name == JOURNAL and holds_run(Path(path))):
                     has_profile = True
                 elif entry.name[0] != "." and entry.name not in _NOT_RUNS and entry.is_dir():
                     children.append(entry.path)
