@@ -35,7 +35,7 @@ struct signalled {
 static inline uint64_t period_ns_at(uint64_t elapsed_ns)
 {
     double sec = (double)elapsed_ns / 1e9, period = 0.1 * sec * sec * sec / (60 * 60 * 60);
-    period = sec > 1000 ? sec / 10000 : sec > 60 ? 0.1 : period > sec / 2000 ? period : sec / 2000;
+    period = sec > 1000 ? sec / 10000 : sec > 60 ? 0.1 : period > sec / 4000 ? period : sec / 4000;
     period = period < 0.002 ? 0.002 : period > 1 ? 1 : period;
     return (uint64_t)(period * 1.0137e9);
 }
