@@ -31,7 +31,7 @@ TEXT_COLUMNS = {
 RANK = np.dtype([("sequence", "<u4"), ("ended", "<u4"), ("gathered", "<u4")])
 
 _BACKLOG = 8  # with more batches than this before a checkpoint, it is cheaper to take only that
-_STEP_BYTES = 4 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
+_STEP_BYTES = 2 << 20  # of rows merged at once: enough to pay for numpy's calls, and still cached
 
 
 def newer_format(what: object, version: int) -> HpcprofError:
