@@ -168,15 +168,22 @@ def leave(directory: Path, rank: int, n_ranks: int, node: str | None = None) -> 
             mark(directory, f"ended-{file_name(node)}+{len(roll)}")
         if not (journal / _WRITER_LEFT).exists():
             return False
-        names = os.listdir(journal)
-        ended: dict[str, int] = {}
-        for group, _, count in (n.partition("+") for n in names if n.startswith("ended-")):
-            ended[group] = max(int(count) if count.isdecimal() else 1, ended.get(group, 0))
-        # More ranks than this one knows of, where the launcher does not tell the size.
-        n_ranks = max(n_ranks, sum(name.startswith("rank-") for name in names))
-        return sum(ended.values()) >= n_ranks and mark(directory, "writer-back")
+        return all_have_left(directory, n_ranks) and mark(directory, "writer-back")
     except OSError:
         return False  # the profile is whole and the journal gone, or there never was one
+
+
+def all_have_left(directory: Path, n_ranks: int) -> bool:
+    """Whether every rank has called `leave`, or the run is closed."""
+    try:
+        names = os.listdir(directory / JOURNAL)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError) and os.path.exists(directory / PROFILE)
+    ended: dict[str, int] = {}
+    for group, _, count in (n.partition("+") for n in names if n.startswith("ended-")):
+        ended[group] = max(int(count) if count.isdecimal() else 1, ended.get(group, 0))
+    # More ranks than this one knows of, where the launcher does not tell the size.
+    return sum(ended.values()) >= max(n_ranks, sum(name.startswith("rank-") for name in names))
 
 
 def remove_journal(directory: Path) -> None:

@@ -42,6 +42,10 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     try:
         if recorder and thread:
             _finish(recorder, thread, outcome)
+            if job.launch.launcher == "hydra":
+                from hpcprof.record.launch import hydra  # no other job pays for it
+
+                hydra.spare_other_ranks(recorder, outcome)
     finally:
         end_as(outcome)
 

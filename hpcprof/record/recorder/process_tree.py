@@ -57,7 +57,7 @@ class ProcessTree:
         """The live processes, the root first, without `leave_out`, other ranks, and all below."""
         found, others = [self.root], {leave_out, *self.other_ranks}
         for pid in found:
-            found += [child for child in _children(pid) if child not in others]
+            found += [child for child in children(pid) if child not in others]
         return found
 
     def sample(self, pids: list[int]) -> Usage | None:
@@ -150,7 +150,7 @@ def own_bytes() -> tuple[int, int]:
     return rss_bytes, rss_bytes - not_private_bytes
 
 
-def _children(pid: int) -> list[int]:
+def children(pid: int) -> list[int]:
     # psutil finds children by reading every process on the node, and so would each of its ranks.
     if not _KERNEL_LISTS_CHILDREN:
         import psutil
