@@ -12,7 +12,7 @@ from hpcprof.store.journal import are_own
 from hpcprof.store.merged import DTYPES, TEXT_CODES, TEXT_COLUMNS, Merged
 from hpcprof.store.parallel import in_blocks
 from hpcprof.store.profile import Profile, Rows
-from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS, holds_run
+from hpcprof.store.rundir import JOURNAL, PROFILE, RUNS, has_journal, holds_run
 from hpcprof.store.schema import NAN, TABLES
 from hpcprof.store.table import Array, Table, joined, opaque, without_sequence
 
@@ -218,7 +218,7 @@ class Snapshot:
         return len(theirs) > len(ours) or bool((theirs > ours[: len(theirs)]).any())
 
     def _has_journal_folder(self) -> bool:
-        return self._has_journals and (self.directory / JOURNAL).is_dir()
+        return self._has_journals and has_journal(self.directory)
 
     def _fall_back(self, error: Exception) -> None:
         """Do without the profile."""

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcprof.errors import HpcprofError
-from hpcprof.store.rundir import JOURNAL, LISTING, PROFILE
+from hpcprof.store.rundir import JOURNAL, LISTING, PROFILE, has_journal
 from hpcprof.version import __version__
 
 DAMAGED = "damaged"
@@ -133,8 +133,9 @@ def _stamp(directory: str) -> list[int]:
     profile, journals = [], []
     with contextlib.suppress(FileNotFoundError), open(f"{directory}/{PROFILE}", "rb") as file:
         profile = [os.fstat(file.fileno()).st_size, zlib.crc32(file.read(_CHECKED_BYTES))]
-    with contextlib.suppress(FileNotFoundError), os.scandir(f"{directory}/{JOURNAL}") as entries:
-        journals = [sum(entry.stat().st_size for entry in entries)]
+    if has_journal(Path(directory)):
+        with contextlib.suppress(FileNotFoundError), os.scandir(f"{directory}/{JOURNAL}") as files:
+            journals = [sum(file.stat().st_size for file in files)]
     return [_code_checksum(), *profile, *journals]
 
 

@@ -1,5 +1,7 @@
 """MPI calls: by rank, by call and by site."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -30,8 +32,12 @@ def _by_rank(records: Records, *keys: str) -> pd.DataFrame:
     )
 
 
-def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
-    table = records.columns("mpi_calls")
+def over_ranks(records: Records, *keys: str, ranks: Sequence[int] | None = None) -> pd.DataFrame:
+    """A row per distinct `keys`, summed over all ranks or over these."""
+    table, wait_sec = records.columns("mpi_calls"), _wait_sec(records)
+    if ranks is not None:
+        kept = np.isin(table["rank"], ranks)
+        table, wait_sec = {name: values[kept] for name, values in table.items()}, wait_sec[kept]
     groups, first = number_groups(*(table[key] for key in keys))
     time_sec = seconds(table["time_ns"])
     frame = pd.DataFrame(
@@ -41,7 +47,7 @@ def _over_ranks(records: Records, *keys: str) -> pd.DataFrame:
             "time_sec": total(groups, time_sec, len(first)),
             "bytes_sent": total(groups, table["bytes_sent"], len(first)),
             **spread(groups, table["rank"], time_sec, len(first)),
-            "wait_sec": total(groups, _wait_sec(records), len(first)),
+            "wait_sec": total(groups, wait_sec, len(first)),
         }
     )
     return largest_first(frame, "time_sec")
@@ -64,13 +70,13 @@ def mpi_sites(records: Records) -> pd.DataFrame:
 def mpi_summary(records: Records) -> pd.DataFrame:
     """Per call, the costliest first: call; the sums counts, time_sec and bytes_sent; n_ranks,
     mean_sec, min_sec, max_sec, max_rank; the sum wait_sec."""
-    return _over_ranks(records, "call")
+    return over_ranks(records, "call")
 
 
 @reader
 def mpi_site_summary(records: Records) -> pd.DataFrame:
     """As `mpi_summary`, per call and site."""
-    return _over_ranks(records, "call", "site")
+    return over_ranks(records, "call", "site")
 
 
 @reader

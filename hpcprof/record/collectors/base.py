@@ -13,6 +13,8 @@ from hpcprof.wire.region_ledger import PhaseTotals
 from hpcprof.wire.sightings import Doing, Sighting, Span
 
 Handlers = Mapping[type, Callable[[Any], None]]
+# new_row(Kind, values) makes a named tuple in a third of the time that Kind(*values) takes.
+new_row = tuple.__new__
 
 
 class Rank:

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from operator import attrgetter
 
 from hpcprof.native._timer import instants_between
-from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick
+from hpcprof.record.collectors.base import Collector, Handlers, Rank, Tick, new_row
 from hpcprof.record.collectors.collectives import Collectives
 from hpcprof.record.collectors.meetings import Meetings
 from hpcprof.store import instants
@@ -39,7 +39,6 @@ _KEPT_SIGHTINGS = 4  # for the next tick's first instants
 _WALL, _AT = attrgetter("wall_ns"), attrgetter("at_ns")
 _STEPS = ~255  # of 256 ns, which halves the cost of storing short spans
 _ALL_TIME = 0, math.inf
-_new_row = tuple.__new__  # a third of the time that calling a row's class takes
 
 
 class _Note:
@@ -74,7 +73,7 @@ class _Note:
         before_ns = at_ns - begin_ns & _STEPS if at_ns > begin_ns else 0
         after_ns = end_ns - at_ns & _STEPS if end_ns > at_ns else 0
         what = instant, kind, before_ns, after_ns, is_open, call, peer, posted, group, number
-        return _new_row(Moment, (*what, region, code, doing, file, messages))
+        return new_row(Moment, (*what, region, code, doing, file, messages))
 
 
 class _Sightings:

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
+from hpcprof.record.collectors.base import new_row
 from hpcprof.store.schema import IN_MPI, IN_MPI_FINALIZE, IN_MPI_INIT, POLLS
 from hpcprof.wire import mpi_ledger
 from hpcprof.wire.ledger import Ledger
@@ -39,7 +40,7 @@ class MpiSpans:
             row, meets, polls = self._sites.get(site) or self._about(site, find)
             what = gap_ns, start_ns, end_ns, IN_MPI, row, peer, posted, group, number
             rest = meeting * meets, False, polls, to_wall_ns, gap_messages, messages
-            spans.append(tuple.__new__(Span, what + rest))  # thrice as fast as a call of Span
+            spans.append(new_row(Span, what + rest))
         for span in self._open:
             row, _, polls = self._about(span.call, find)
             spans.append(span._replace(call=row, is_polling=polls) if span.kind == IN_MPI else span)

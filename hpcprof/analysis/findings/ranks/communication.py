@@ -8,10 +8,11 @@ from hpcprof.analysis.findings.evidence.pace import pacing_role
 from hpcprof.analysis.findings.evidence.standstill import is_quiet
 from hpcprof.analysis.findings.finding import Finding, numbers
 from hpcprof.analysis.findings.processors.contended import is_blurred
-from hpcprof.analysis.grouping import largest_first, number_groups
+from hpcprof.analysis.grouping import number_groups
 from hpcprof.analysis.records import Array
 from hpcprof.analysis.state.run_state import RunState
 from hpcprof.analysis.state.steady import Steady
+from hpcprof.analysis.tables.mpi import over_ranks
 from hpcprof.text import format_bytes, format_seconds
 
 # About what traffic costs on an idle machine. Beyond that, a wait may be other jobs' doing.
@@ -38,7 +39,11 @@ def communication(run: RunState, steady: Steady) -> Finding | None:
     if is_quiet(run, steady):
         return None  # if anything, a hang in the making
     who, ranks = numbers(ranks[has_mpi]), ranks[is_judged]
-    calls, sites = _summaries(run, who) if role else (run.mpi_summary, run.mpi_site_summary)
+    if role:
+        calls = over_ranks(run.records, "call", ranks=who)
+        sites = over_ranks(run.records, "call", "site", ranks=who)
+    else:
+        calls, sites = run.mpi_summary, run.mpi_site_summary
     calls = calls[~calls["call"].str.startswith("MPI_File")]
     if calls.empty:
         return None
@@ -106,20 +111,6 @@ def _judged(run: RunState, steady: Steady) -> tuple[str, Array]:
         if sizes["counts"][theirs].sum() > 2 * sizes["counts"][~theirs].sum():
             return role, members
     return "", np.ones(len(run.ranks), bool)
-
-
-def _summaries(run: RunState, who: tuple[int, ...]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """As `mpi_summary` and `mpi_site_summary`, over these ranks."""
-    rows = run.mpi_sites[run.mpi_sites["rank"].isin(who)]
-
-    def by(*keys: str) -> pd.DataFrame:
-        groups = rows.groupby(list(keys))
-        frame = groups[["counts", "time_sec", "bytes_sent", "wait_sec"]].sum()
-        frame["n_ranks"] = groups["rank"].nunique()
-        frame["mean_sec"] = frame["time_sec"] / frame["n_ranks"]
-        return largest_first(frame.reset_index(), "time_sec")
-
-    return by("call"), by("call", "site")
 
 
 def _transfer_share(run: RunState, steady: Steady, has_mpi: Array) -> float:

@@ -2,7 +2,7 @@
 
 import time
 
-from hpcprof.record.collectors.base import Collector, Rank, Tick
+from hpcprof.record.collectors.base import Collector, Rank, Tick, new_row
 from hpcprof.record.collectors.native.frames import Frame, Frames
 from hpcprof.record.collectors.native.growth import Growth
 from hpcprof.record.collectors.native.sampler import Sampler, why_refused
@@ -152,8 +152,7 @@ class NativeCollector(Collector):
         for stack in {stack for _, stack in seen}:
             code = "" if tick.python_sightings else self._totals.meanings.of(stack.frames).code
             rests[stack] = Sighting(0, code, cpu_ns=stack.cpu_ns // max(stack.samples, 1))[1:]
-        new = tuple.__new__  # thrice as fast as a call of Sighting
-        tick.native_sightings = [new(Sighting, (at_ns, *rests[stack])) for at_ns, stack in seen]
+        tick.native_sightings = [new_row(Sighting, (at_ns, *rests[of])) for at_ns, of in seen]
 
     def _ask_for_lines(self, tick: Tick) -> None:
         """addr2line may take seconds to start on a large file. So it runs each time that the run
