@@ -16,11 +16,14 @@ MARKS ?= not slow
 SANITIZED := tests/native tests/measure/runtime tests/measure/api/test_monitor.py \
 	tests/record/collectors/test_regions.py tests/record/collectors/test_phases.py \
 	tests/record/collectors/native/test_one_tree.py tests/commands/test_trace.py \
-	tests/jobs/test_waiting.py
+	tests/jobs/test_waiting.py tests/record/collectors/native/test_growth.py \
+	tests/measure/frameworks/test_torch_steps.py
 # A sanitized sampler costs more, so it takes fewer samples than these two tests count on.
 NEED_MANY_SAMPLES := test_python_and_numpy or test_depth_and_nodes
 # These run dd, whose own call of aligned_alloc AddressSanitizer refuses.
 RUN_DD := test_beside_another_library or test_a_rank_that_hangs_is_shown_with_its_file
+# Under the sanitizers Python's objects come from malloc, so this case cannot tell them apart.
+NEED_PYMALLOC := test_growth and objects
 
 .PHONY: demo test sanitize lint bench accuracy soak wheels installs clean
 
@@ -35,8 +38,8 @@ test: $(VENV)/.has-mpich $(VENV)/.has-test
 	pytest -n $(WORKERS) --dist loadfile -m "$(MARKS)" $(PYTEST_ARGS)
 
 sanitize: $(VENV)/.has-mpich $(VENV)/.has-test
-	tests/sanitize.sh $(VENV) -n 2 -m "not slow" -k "not ($(NEED_MANY_SAMPLES) or $(RUN_DD))" \
-		$(SANITIZED) $(PYTEST_ARGS)
+	tests/sanitize.sh $(VENV) -n 2 -m "sanitized or not slow" \
+		-k "not ($(NEED_MANY_SAMPLES) or $(RUN_DD) or $(NEED_PYMALLOC))" $(SANITIZED) $(PYTEST_ARGS)
 
 lint: $(VENV)/.has-lint
 	ruff check .

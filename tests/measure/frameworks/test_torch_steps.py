@@ -67,6 +67,7 @@ def counted():
     return run_loops(["hpcprof", "run"], *EXPECTED)
 
 
+@pytest.mark.sanitized
 def test_every_loop_is_counted_exactly_and_gives_the_same_results_as_without_hooks(counted):
     assert {name: (line["train"], line["inference"]) for name, line in counted.items()} == EXPECTED
     assert counted["checkpoints"]["checkpoints"] == 7  # and pickling a tensor is none

@@ -13,9 +13,10 @@ WORDS = {
     "datatypes": ["in datatypes (leaks.py", "datatypes that MPI_Type_", "MPI_Type_free"],
     "worker": ["of its 2 processes, python", "a child", "in arrays (leaks.py:"],
 }
+ARRAYS = pytest.param("arrays", marks=[pytest.mark.slow, pytest.mark.sanitized])
 
 
-@pytest.mark.parametrize("kind", ["objects", *map(slow, ["arrays", "datatypes", "worker"])])
+@pytest.mark.parametrize("kind", ["objects", ARRAYS, slow("datatypes"), slow("worker")])
 def test_the_place_and_the_kind_of_memory(tmp_path, kind):
     def is_told():
         run = so_far(tmp_path / "run")
