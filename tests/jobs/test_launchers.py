@@ -125,31 +125,6 @@ def test_ranks_that_end_far_apart(launcher, late, tmp_path):
     assert_whole(out, [5, 5])
 
 
-def ends_abruptly(out, *words, **settings):
-    command = ["hpcprof", "run", "-o", out, program("ends_abruptly.py"), *words]
-    return run_job(command, launcher="mpiexec", ranks=3, **settings)
-
-
-@pytest.mark.parametrize(
-    ("words", "counts_mpi"),
-    [([0, "finalize"], 1), slow([3, "finalize"], 1), ([0], 1), slow([0], 0)],
-)
-def test_hydra_kills_no_recorder_when_the_ranks_skip_their_exit_handlers(
-    words, counts_mpi, tmp_path
-):
-    job = ends_abruptly(tmp_path, *words, env={"HPCPROF_COLLECT_MPI": counts_mpi})
-    assert job.returncode == words[0], job
-    assert not (tmp_path / "journal").exists(), job  # so the profile was closed
-    assert list(hpcprof.load(tmp_path).ranks["exit_status"]) == [words[0]] * 3
-
-
-@pytest.mark.parametrize("status", [0, slow(3)])
-def test_hydra_still_ends_a_rank_that_the_others_left_waiting(status, tmp_path):
-    job = ends_abruptly(tmp_path, status, "stuck")
-    assert job.returncode in (status, 9), job  # hydra gives either, also without hpcprof
-    assert hpcprof.load(tmp_path).ranks["exit_status"][0] != 0
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["mpiexec", "mpirun"])
 def test_two_programs_in_one_launch(launcher, tmp_path):

@@ -2,11 +2,12 @@
 
     ends_abruptly.py STATUS [finalize] [stuck]
 
-With `stuck`, rank 0 is left waiting for a message that never comes.
+With `stuck`, rank 0 never ends by itself.
 """
 
 import os
 import sys
+import time
 
 from mpi4py import MPI
 
@@ -14,8 +15,9 @@ import hpcprof
 
 with hpcprof.region("mark"):
     MPI.COMM_WORLD.Barrier()
-if "stuck" in sys.argv and MPI.COMM_WORLD.rank == 0:
-    MPI.COMM_WORLD.recv(source=1)
+is_stuck = "stuck" in sys.argv and MPI.COMM_WORLD.rank == 0
 if "finalize" in sys.argv:
     MPI.Finalize()
+if is_stuck:
+    time.sleep(3600)
 os._exit(int(sys.argv[1]))

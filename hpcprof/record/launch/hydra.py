@@ -3,8 +3,11 @@
 MPICH signs off from hydra in an exit handler, which `_exit` skips, and only after MPI_Finalize.
 When the PMI socket of a rank that has not signed off closes, hydra kills the node's other ranks.
 Without hpcprof that costs nothing if they have ended too. But their recorders are still closing
-the run, and the job would end with status 9. So a process of ours keeps the socket open until
-they are done. It never reads or writes it.
+the run, and the job would end with status 9. So once all programs have ended, a process of ours
+keeps the socket open. It never reads or writes it.
+
+Until then the recorder itself has to wait. Hydra kills nobody over a rank that it has reaped, so
+a rank that is stuck would stay for good.
 """
 
 import _socket
@@ -20,46 +23,56 @@ from hpcprof.record.recorder import process_tree
 from hpcprof.record.recorder.loop import Recorder
 from hpcprof.store import facts, rundir
 from hpcprof.store.schema import MpiStatus
+from hpcprof.store.sheet import Sheet
 from hpcprof.system import proc
 from hpcprof.system.sockets import pid_of_own_user
 from hpcprof.wire import mpi_ledger
 
-_OTHERS_SEC = 2.0  # for the other ranks to end, where this one may have left them waiting
+_OTHERS_SEC = 6.0  # for the other ranks to end: longer than a last batch may take
+_OTHERS_UNSEEN_SEC = 2.0  # the same with no MPI probe, where the program may not use MPI at all
 _KEEP_SEC = 30.0  # longer than any recorder takes to close
 
 
 def spare_other_ranks(recorder: Recorder, outcome: Outcome) -> None:
-    """Call this last. Where other ranks may still need this one, hydra ends them as usual."""
+    """Call this last. If other ranks run on, hydra ends them as it would without hpcprof."""
     n_ranks, number = recorder.job.launch.size, os.environ.get("PMI_FD", "")
-    if n_ranks == 1 or outcome.signal or not number.isdecimal() or _is_closed(int(number)):
+    if n_ranks == 1 or not number.isdecimal() or _is_closed(int(number)):
         return
-    mpi = recorder.sheet.only_row(MpiStatus)
-    is_finalized = mpi is not None and mpi.stage == mpi_ledger.DONE
-    # A failure is passed on at once. A program that never started MPI sets off no kill.
-    may_wait = outcome.status == 0 and (mpi or recorder.sheet.known(facts.MPI_NOT_OBSERVED))
-    if is_finalized or (may_wait and _all_end_soon(recorder.directory, n_ranks)):
+    patience_sec = _patience_sec(recorder.sheet, outcome)
+    if patience_sec and recorder.claimed and _all_end(recorder.claimed, n_ranks, patience_sec):
         with contextlib.suppress(OSError):
             _keep_open(_socket.socket(fileno=int(number)))
 
 
+def _patience_sec(sheet: Sheet, outcome: Outcome) -> float:
+    mpi = sheet.only_row(MpiStatus)
+    is_finalized = mpi is not None and mpi.stage == mpi_ledger.DONE
+    if outcome.signal or (outcome.status and not is_finalized):
+        return 0.0  # the others may be waiting in MPI, so it is passed on at once
+    if mpi:
+        return _OTHERS_SEC
+    # A program that never started MPI sets off no kill.
+    return _OTHERS_UNSEEN_SEC if sheet.known(facts.MPI_NOT_OBSERVED) else 0.0
+
+
 def _is_closed(fd: int) -> bool:
-    """Hydra closes its end when a rank signs off."""
+    """Hydra closes its end when a rank signs off, unless it was told never to kill."""
     poll = select.poll()
     poll.register(fd, select.POLLRDHUP)
     return bool(poll.poll(0))
 
 
-def _all_end_soon(directory: Path, n_ranks: int) -> bool:
+def _all_end(directory: Path, n_ranks: int, patience_sec: float) -> bool:
     ended = threading.Event()
 
     def look() -> None:
         pause_sec = 0.01
         while not rundir.all_have_left(directory, n_ranks):
-            time.sleep(pause_sec := pause_sec * 1.5)
+            time.sleep(pause_sec := min(pause_sec * 1.5, 0.25))
         ended.set()
 
     threading.Thread(target=look, daemon=True).start()  # the file system may stall
-    return ended.wait(_OTHERS_SEC)
+    return ended.wait(patience_sec)
 
 
 def _keep_open(socket: _socket.socket) -> None:
