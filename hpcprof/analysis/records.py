@@ -74,7 +74,7 @@ class Records:
         return self.remembered(("columns", name), lambda: self._snapshot.columns(name))
 
     def take_columns(self, name: str) -> Columns:
-        """As `columns`, for a table's only reader: they are not kept."""
+        """As `columns`, but they are not kept: for a large table that is needed only briefly."""
         return self._snapshot.columns(name)
 
     def texts(self, codes: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpcprof.analysis.records import Records, observed
+from hpcprof.store.columns import rows_where
 
 
 def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataFrame:
@@ -11,7 +12,7 @@ def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataF
 
     The change is since_sec, the newest point at least `window_sec` before the last, or else NaN.
     """
-    points = records.table("resources")
+    points = records.take_columns("resources")  # the largest table, of which few rows are needed
     rank, elapsed_sec = points["rank"], points["elapsed_sec"]
     end_sec = np.full(records.n_ranks, -np.inf)
     np.maximum.at(end_sec, rank, elapsed_sec)
@@ -20,7 +21,7 @@ def recent(records: Records, ranks: pd.DataFrame, window_sec: float) -> pd.DataF
     np.maximum.at(start_sec, rank[older], elapsed_sec[older])
 
     def totals_at(when_sec: np.ndarray) -> pd.DataFrame:
-        rows = points[elapsed_sec == when_sec[rank]]
+        rows = rows_where(points, elapsed_sec == when_sec[rank])
         frame = pd.DataFrame(
             {
                 "elapsed_sec": rows["elapsed_sec"],
