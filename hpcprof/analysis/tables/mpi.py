@@ -8,6 +8,7 @@ import pandas as pd
 from hpcprof.analysis.grouping import largest_first, number_groups, spread, total
 from hpcprof.analysis.records import Array, Records, once, reader, seconds
 from hpcprof.analysis.waiting.split import split
+from hpcprof.store.columns import rows_where
 
 IN_INIT, RUNNING, IN_FINALIZE, FINALIZED, ABORTED = range(5)  # MpiStatus.stage
 
@@ -37,7 +38,7 @@ def over_ranks(records: Records, *keys: str, ranks: Sequence[int] | None = None)
     table, wait_sec = records.columns("mpi_calls"), _wait_sec(records)
     if ranks is not None:
         kept = np.isin(table["rank"], ranks)
-        table, wait_sec = {name: values[kept] for name, values in table.items()}, wait_sec[kept]
+        table, wait_sec = rows_where(table, kept), wait_sec[kept]
     groups, first = number_groups(*(table[key] for key in keys))
     time_sec = seconds(table["time_ns"])
     frame = pd.DataFrame(
