@@ -25,8 +25,14 @@ def test_python_and_numpy_both_get_their_time(tmp_path, round_sec):
     assert times["in_python"] > times["in_numpy"] > times.get("<module>", 0)
     assert times.sum() <= run.elapsed_sec
     line = run.hot_lines[run.hot_lines["function"] == "in_numpy"].iloc[0]["line"]
-    assert "matrix @ matrix" in program("hot_spots.py").read_text().splitlines()[line - 1]
-    assert not run.stacks["file"].str.contains("numpy/").any()  # imports are one node
+    source = program("hot_spots.py").read_text().splitlines()
+    assert "matrix @ matrix" in source[line - 1]
+    # An import is one node. Other lines may have numpy's frames below them, as `np.ones` is Python.
+    tree, import_line = run.stack_tree, source.index("import numpy as np") + 1
+    importing = tree["node"][(tree["function"] == "<module>") & (tree["line"] == import_line)]
+    below = tree[tree["parent"].isin(importing)]
+    assert list(below["function"]) == ["(import)"]
+    assert not tree["parent"].isin(below["node"]).any()
 
 
 @pytest.fixture(scope="module")

@@ -27,10 +27,14 @@ def test_the_interpreter_is_a_library_but_not_in_the_tree(workers):
 
 
 def test_the_main_threads_lines_keep_their_time_on_the_clock(workers):
-    def in_main(tree):
-        return tree[tree["function"] == "in_main"].groupby("line")["total_work_sec"].sum()
+    source = program("sampled/workers.py").read_text().splitlines()
+    lines = [source.index(f"    {call}(0.3)") + 1 for call in ("digest", "time.sleep")]
 
-    assert len(in_main(workers.stack_tree)) == 2  # it works, and it sleeps
+    def in_main(tree):
+        """Only these two lines: a sample may also fall on the `def`."""
+        return tree[tree["function"] == "in_main"].groupby("line")["total_work_sec"].sum()[lines]
+
+    assert (in_main(workers.stack_tree) > 0).all()
     assert dict(in_main(workers.sample_tree)) == pytest.approx(dict(in_main(workers.stack_tree)))
     assert "in_thread" not in set(workers.stacks["function"])
 
