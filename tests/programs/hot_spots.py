@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 
 seconds, round_sec = map(float, sys.argv[1:])
-matrix = np.ones((96, 96))
+matrix = np.zeros((96, 96)) + 1  # np.ones is Python: only the import may run any of numpy's
 
 
 def in_python(until):

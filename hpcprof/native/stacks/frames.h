@@ -40,6 +40,7 @@
 
 #define CODE_HEAD_BYTES offsetof(PyCodeObject, co_code_adaptive)
 #define PAGE_BYTES 4096 /* the smallest there is: such a block is mapped whole or not at all */
+#define MOST_CHUNKS 4096 /* of a data stack; stale ones could form a circle */
 
 struct frame {
     uintptr_t code, instruction;
@@ -52,11 +53,34 @@ struct code_place {
     int64_t pid;
 };
 
+/* Whether `frame` is the oldest on the thread's data stack, or is 0 and that stack is empty.
+ * From 3.12, a frame that C called leads to its caller through the C stack. Once it has returned,
+ * other calls write there, and a walk may find an end where there is none. */
+static int is_oldest(PyThreadState *thread, uintptr_t frame)
+{
+    static uintptr_t last_oldest; /* it stays in its place, so few samples need to look */
+    if (frame && frame == last_oldest)
+        return 1;
+    _PyStackChunk *older;
+    uintptr_t oldest = 0, top;
+    if (!peek(&older, &thread->datastack_chunk, sizeof older) ||
+        !peek(&top, &thread->datastack_top, sizeof top))
+        return 0;
+    for (int steps = 0; older; steps++) {
+        /* CPython skips the first word of the first chunk. */
+        oldest = (uintptr_t)older + offsetof(_PyStackChunk, data) + sizeof(PyObject *);
+        if (steps > MOST_CHUNKS || !peek(&older, &older->previous, sizeof older))
+            return 0;
+    }
+    last_oldest = oldest;
+    return frame == (top == oldest ? 0 : oldest);
+}
+
 /* Up to `most` frames, the innermost first. Gives their number, or -1 if the stack moved. */
 static int read_frames(PyThreadState *thread, struct frame *frames, int most)
 {
     static char page[PAGE_BYTES];
-    uintptr_t page_start = 1, at;
+    uintptr_t page_start = 1, at, outermost = 0, passed = 0;
 #if PY_VERSION_HEX >= 0x030d0000
     if (!peek(&at, &thread->current_frame, sizeof at))
         return -1;
@@ -80,14 +104,25 @@ static int read_frames(PyThreadState *thread, struct frame *frames, int most)
             page_start = at - within;
             memcpy(&frame, page + within, bytes);
         }
+        if (frame.owner == FRAME_OWNED_BY_THREAD)
+            outermost = at;
+        if (!(steps & (steps + 1))) /* at each doubling, so that a circle of any length meets it */
+            passed = at;
         at = (uintptr_t)frame.previous;
-        /* A generator that has just yielded has lost its caller. */
-        if ((!at && frame.owner == FRAME_OWNED_BY_GENERATOR) || steps > 2 * most)
+        /* A generator that has just yielded has lost its caller. Stale frames can form a circle. */
+        if ((!at && frame.owner == FRAME_OWNED_BY_GENERATOR) || at == passed || steps > 2 * most)
             return -1;
         if (!FRAME_IS_SHIM(frame))
             frames[depth++] = (struct frame){FRAME_CODE(frame), FRAME_INSTRUCTION(frame)};
     }
-    return depth;
+    return at || is_oldest(thread, outermost) ? depth : -1;
+}
+
+/* CPython's own frames that FRAME_IS_SHIM misses: from 3.13, one between a call of a class and its
+ * __init__; in 3.12, one on the C stack that was being written over. */
+static int is_shim_file(const char *file)
+{
+    return !strcmp(file, "__init__") || !strcmp(file, "<interpreter trampoline>");
 }
 
 /* Before `read_place` is called for each of these frames. */

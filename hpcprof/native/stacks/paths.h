@@ -41,7 +41,8 @@ static void paths_begin(struct paths *paths, const char *own, const char *librar
 
 static enum owner owner_of(const struct paths *paths, const char *file)
 {
-    if (starts_with(file, paths->own_directory) || !strcmp(file, "<frozen runpy>"))
+    if (starts_with(file, paths->own_directory) || !strcmp(file, "<frozen runpy>") ||
+        is_shim_file(file))
         return HIDDEN;
     if (starts_with(file, "<frozen importlib."))
         return IMPORT_SYSTEM;

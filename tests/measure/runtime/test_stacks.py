@@ -21,18 +21,21 @@ def run_alone(directory, *command):
 def test_python_and_numpy_both_get_their_time(tmp_path, round_sec):
     """How near the shares come to the truth is measured by benchmarks/stacks.py."""
     _, run = run_alone(tmp_path / "run", program("hot_spots.py"), 2, round_sec)
-    times = run.hot_functions.set_index("function")["self_sec"]
+    times = run.hot_functions.groupby("function")["self_sec"].sum()  # each file has a <module>
     assert times["in_python"] > times["in_numpy"] > times.get("<module>", 0)
     assert times.sum() <= run.elapsed_sec
     line = run.hot_lines[run.hot_lines["function"] == "in_numpy"].iloc[0]["line"]
-    source = program("hot_spots.py").read_text().splitlines()
-    assert "matrix @ matrix" in source[line - 1]
-    # An import is one node. Other lines may have numpy's frames below them, as `np.ones` is Python.
-    tree, import_line = run.stack_tree, source.index("import numpy as np") + 1
-    importing = tree["node"][(tree["function"] == "<module>") & (tree["line"] == import_line)]
-    below = tree[tree["parent"].isin(importing)]
-    assert list(below["function"]) == ["(import)"]
-    assert not tree["parent"].isin(below["node"]).any()
+    assert "matrix @ matrix" in program("hot_spots.py").read_text().splitlines()[line - 1]
+    assert not run.stacks["file"].str.contains("numpy/").any()  # imports are one node
+
+
+def test_brief_calls_keep_their_callers_and_get_no_others(tmp_path):
+    _, run = run_alone(tmp_path / "run", program("called_from_c.py"), 2)
+    tree = run.stack_tree
+    is_own, is_root = tree["file"] == str(program("called_from_c.py")), tree["parent"] < 0
+    assert set(tree["function"][is_own]) >= {"through_c", "key", "Point.__init__"}
+    assert set(tree["function"][is_own & is_root]) == {"<module>"}
+    assert not {"(other)", "__init__"} & set(tree["function"])
 
 
 @pytest.fixture(scope="module")
