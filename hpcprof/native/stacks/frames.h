@@ -53,9 +53,7 @@ struct code_place {
     int64_t pid;
 };
 
-/* Whether `frame` is the oldest on the thread's data stack, or is 0 and that stack is empty.
- * From 3.12, a frame that C called leads to its caller through the C stack. Once it has returned,
- * other calls write there, and a walk may find an end where there is none. */
+/* Whether `frame` is the oldest on the thread's data stack, or is 0 and that stack is empty. */
 static int is_oldest(PyThreadState *thread, uintptr_t frame)
 {
     static uintptr_t last_oldest; /* it stays in its place, so few samples need to look */
@@ -74,6 +72,18 @@ static int is_oldest(PyThreadState *thread, uintptr_t frame)
     }
     last_oldest = oldest;
     return frame == (top == oldest ? 0 : oldest);
+}
+
+/* From 3.12, a frame that C called leads to its caller through the C stack. Once it has returned,
+ * other calls write there, and a walk may find an end where there is none. An end that is found
+ * again and again is true: the oldest frame has returned, and its variables are being freed. */
+static int is_true_end(PyThreadState *thread, uintptr_t frame)
+{
+    static uintptr_t last_end;
+    static uint64_t repeats;
+    repeats = frame == last_end ? repeats + 1 : 0;
+    last_end = frame;
+    return repeats >= 7 || is_oldest(thread, frame);
 }
 
 /* Up to `most` frames, the innermost first. Gives their number, or -1 if the stack moved. */
@@ -115,7 +125,7 @@ static int read_frames(PyThreadState *thread, struct frame *frames, int most)
         if (!FRAME_IS_SHIM(frame))
             frames[depth++] = (struct frame){FRAME_CODE(frame), FRAME_INSTRUCTION(frame)};
     }
-    return at || is_oldest(thread, outermost) ? depth : -1;
+    return at || is_true_end(thread, outermost) ? depth : -1;
 }
 
 /* CPython's own frames that FRAME_IS_SHIM misses: from 3.13, one between a call of a class and its

@@ -38,6 +38,19 @@ def test_brief_calls_keep_their_callers_and_get_no_others(tmp_path):
     assert not {"(other)", "__init__"} & set(tree["function"])
 
 
+def test_a_destructor_with_no_caller_keeps_its_time(tmp_path):
+    script = tmp_path / "ends.py"
+    script.write_text(
+        "import atexit, time\n"
+        "class Slow:\n"
+        "    def __del__(self): time.sleep(0.5)\n"
+        "def holds(): held = Slow()\n"
+        "atexit.register(holds)\n"
+    )
+    _, run = run_alone(tmp_path / "run", script)
+    assert "Slow.__del__" in set(run.stacks["function"])
+
+
 @pytest.fixture(scope="module")
 def hard(tmp_path_factory):
     return run_alone(tmp_path_factory.mktemp("hard") / "run", program("hard_to_sample.py"))
