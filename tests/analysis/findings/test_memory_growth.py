@@ -30,6 +30,19 @@ def test_a_spike_near_the_end_does_not_count_as_growth(simulate, last_tick, n_ti
     assert "by 3.00 GiB a minute" in finding(simulate(with_spike(5)), "memory-growth").message
 
 
+@pytest.mark.parametrize("n_ticks", [1, 2, 3])
+def test_a_last_spike_before_memory_is_given_back_hides_no_leak(simulate, n_ticks):
+    def freed(rise):
+        def rss(t):
+            tick = round(50 * t)
+            return 1 if tick >= 45 + n_ticks else 10 + rise * t + 0.8 * (tick >= 45)
+
+        return {"rss": rss}
+
+    assert not simulate(freed(2)).findings
+    assert "by 3.00 GiB a minute" in finding(simulate(freed(5)), "memory-growth").message
+
+
 def test_a_leak_at_the_end_of_each_of_a_few_epochs_is_growth(simulate):
     assert kinds(simulate({"rss": lambda t: 2 + int(t * 4.9)})) == {"memory-growth": (0,)}
 

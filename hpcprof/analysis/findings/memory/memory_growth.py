@@ -111,7 +111,9 @@ def _up_to_last_peak(run: RunState, steady: Steady, row: Array, sizes: Array) ->
         2 * run.ranks["interval_sec"].to_numpy(), (end - first) / 8, (end - first) / 3
     )
     at = steady.points["elapsed_sec"].to_numpy()
-    late = np.flatnonzero((at >= (end - ending_sec)[row]) & ~_is_spike(row, sizes))
+    # The point before a spike stands in for it: after the spike, the memory may be gone.
+    stand_in = np.maximum.accumulate(np.where(_is_spike(row, sizes), 0, np.arange(len(at))))
+    late = stand_in[at >= (end - ending_sec)[row]]
     highest = np.zeros(len(end))
     np.fmax.at(highest, row[late], sizes[late])
     peaks = late[sizes[late] == highest[row[late]]]
