@@ -46,3 +46,4 @@ for step in range(n_steps):
 os.write(1, b"%d\n" % os.getpid())
 while not os.path.exists("go"):
     time.sleep(0.05)
+MPI.Finalize()  # while it is held: on a crowded machine, giving it back takes much of the run
