@@ -47,7 +47,13 @@ def test_a_page_counts_once_for_the_node_and_a_kill_keeps_that(kind, tmp_path):
             run.refresh()
             return len(run.ranks) == 3 and run.ranks["elapsed_sec"].min() > held_sec + 1
 
+        def has_found_the_copy():
+            """A recorder puts off its next look into /dev/shm if the last one was slow."""
+            run.refresh()
+            return kind != "copy" or run.node_memory["shared_bytes"].max() >= SIZE_MIB * MIB
+
         job.wait_until(has_ticked)
+        job.wait_until(has_found_the_copy)
         job.kill()
     (node,) = hpcprof.load(tmp_path / "run").node_memory.itertuples()
     assert node.host == os.uname().nodename

@@ -27,6 +27,7 @@ class MemoryFiles:
         self._counted_bytes = 0
         self._files: set[int] = set()
         self._scan_due = 0.0
+        self._skipped_new_files = False  # the last scan did, as the rank's count had not risen yet
 
     def update(self, unstored_bytes: int, is_last: bool) -> None:
         """`unstored_bytes`: all that the rank has written so far, other than to disks."""
@@ -37,7 +38,9 @@ class MemoryFiles:
             more_bytes = 0
         if more_bytes or self.written_bytes:
             used_bytes = self._used()
-            if abs(used_bytes - self._used_bytes) >= _LEAST_BYTES:
+            has_changed = abs(used_bytes - self._used_bytes) >= _LEAST_BYTES
+            if has_changed or (more_bytes and self._skipped_new_files):
+                self._skipped_new_files = not more_bytes
                 began, self._used_bytes = time.thread_time(), used_bytes
                 self.found_bytes = self._scan(self._since if more_bytes else float("inf"))
                 self._scan_due = time.monotonic() + _SCAN_DUTY * (time.thread_time() - began) - 2

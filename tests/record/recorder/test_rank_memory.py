@@ -43,6 +43,16 @@ def test_a_file_in_memory_counts_from_its_writing_to_its_removal(folder):
     assert files.written_bytes == 0
 
 
+def test_a_file_that_is_whole_before_its_bytes_are_counted(folder):
+    files = MemoryFiles(time.time())
+    (folder / "first").write_bytes(b"x" * (2 * MIB))
+    files.update(2 * MIB, False)
+    (folder / "second").write_bytes(b"x" * (8 * MIB))
+    files.update(2 * MIB, False)
+    files.update(10 * MIB, False)
+    assert files.written_bytes == 10 * MIB
+
+
 def test_what_others_write_there_is_not_the_ranks(folder):
     files = MemoryFiles(time.time())
     (folder / "theirs").write_bytes(b"x" * (8 * MIB))
