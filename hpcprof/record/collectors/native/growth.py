@@ -45,7 +45,7 @@ class Growth:
         self._older = self._newer = _Totals(0.0)
         self._processes: dict[int, GrowingProcess] = {}
         self._held: list[wire.KeptPages] = []  # until their functions have names
-        self._regions: dict[str, str] = {}  # by line: the only region that it was seen in, or ""
+        self._regions: dict[str, Counter[str]] = {}  # by line: its samples in each region
         self._n_rows: Counter[type] = Counter()
         self._has_news = False
 
@@ -83,10 +83,10 @@ class Growth:
                     del gained[pid]
 
     def _note_regions(self, tick: Tick) -> None:
-        for code, region in {(s.code, s.region) for s in tick.python_sightings}:
+        for (code, region), n in Counter((s.code, s.region) for s in tick.python_sightings).items():
             line = code.partition(" from ")[0]
             if line in self._regions or len(self._regions) < 4 * _MOST_KEYS:
-                self._regions[line] = region if self._regions.get(line, region) == region else ""
+                self._regions.setdefault(line, Counter())[region] += n
 
     def _place(self, record: wire.KeptPages) -> _Place:
         listed = memoryview(record.frames).cast("H").tolist()
@@ -121,7 +121,7 @@ class Growth:
         kept = sum((totals.kept for totals in both), Counter[_Place]())
         kept = Counter({place: n for place, n in kept.items() if place.pid in growing})
         places = [
-            GrowthPlace(*place, self._regions.get(place.code, ""), n)
+            GrowthPlace(*place, usual_region(self._regions.get(place.code, Counter())), n)
             for place, n in kept.most_common(MAX_PLACES)
         ]
         for pid in growing:  # so that shares can be told
@@ -134,3 +134,11 @@ class Growth:
         n_rows = self._n_rows[type(blank)] = max(self._n_rows[type(blank)], len(rows))
         for number in range(n_rows):
             self._sheet.put(number, rows[number] if number < len(rows) else blank)
+
+
+def usual_region(samples: Counter[str]) -> str:
+    """The region of nine in ten of a line's samples, or "".
+
+    Not of all: a sample reads the region a moment before the line, and the program may move on.
+    """
+    return next((region for region, n in samples.items() if n >= 0.9 * samples.total()), "")

@@ -1,8 +1,11 @@
 """Where a real program's memory grows, beside scratch memory that is 40 times as much."""
 
+from collections import Counter
+
 import pytest
 
 from hpcprof.analysis.findings.memory.growth_source import growth_source
+from hpcprof.record.collectors.native.growth import usual_region
 from tests.support.jobs import program
 from tests.support.matrix import slow
 from tests.support.sampled import sampled_job, so_far
@@ -28,3 +31,8 @@ def test_the_place_and_the_kind_of_memory(tmp_path, kind):
         job.wait_until(is_told, poll_sec=0.5)
         (tmp_path / "done").touch()
         job.wait()
+
+
+def test_a_stray_sample_does_not_take_a_lines_region_away():
+    assert usual_region(Counter({"scratch": 1, "remember": 40})) == "remember"
+    assert usual_region(Counter({"scratch": 20, "remember": 40})) == usual_region(Counter()) == ""
