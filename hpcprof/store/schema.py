@@ -331,6 +331,9 @@ class RankMemory(NamedTuple):
     found_peak_bytes: int = -1  # in such files that it or another rank may have written
     summed_peak_bytes: int = -1  # its processes' RSS, simply added up
     own_bytes: int = -1  # the recorder's private memory
+    other_maps_bytes: int = -1  # the size of its shared maps other than the largest
+    file_window_key: int = -1  # as window_key and window_bytes, for the files on disks
+    file_window_bytes: int = -1
 
 
 @table("node_memory", 24)

@@ -39,9 +39,11 @@ class Shares(NamedTuple):
     file_bytes: int
 
 
-class SharedMap(NamedTuple):
+class Map(NamedTuple):
     size_bytes: int
+    is_in_memory: bool  # shared memory, and not a file on a disk
     is_named: bool  # it is a file that has not been removed
+    is_shared: bool  # other processes see what is written to it
 
 
 def pages(pid: proc.Pid, read: proc.Read = proc.read) -> Pages:
@@ -72,13 +74,18 @@ def shares(pid: proc.Pid, held: Pages, read: proc.Read = proc.read) -> Shares:
     return Shares(sizes[b"Anonymous"] - private, shared, max(rest - shared, 0))
 
 
-def shared_maps(pid: proc.Pid, folders: tuple[bytes, ...]) -> dict[int, SharedMap]:
-    """By inode, the shared memory that it has mapped, touched or not. `folders` are in tmpfs."""
-    found: dict[int, SharedMap] = {}
+def maps(pid: proc.Pid, folders: tuple[bytes, ...]) -> dict[int, Map]:
+    """By inode, its files and shared memory, touched or not. `folders` are in tmpfs."""
+    found: dict[int, Map] = {}
+    in_memory = folders + _NAMELESS
     for line in proc.read(f"{pid}/maps").splitlines():
-        addresses, _, _, _, inode, *rest = line.split(maxsplit=5)
-        if rest and rest[0].startswith(folders + _NAMELESS) and b"memfd:hpcprof" not in rest[0]:
+        addresses, rights, _, _, inode, *rest = line.split(maxsplit=5)
+        if rest and rest[0].startswith(b"/") and b"memfd:hpcprof" not in rest[0]:
             low, high = addresses.split(b"-")
-            size_bytes = int(high, 16) - int(low, 16) + found.get(int(inode), (0,))[0]
-            found[int(inode)] = SharedMap(size_bytes, not line.endswith(b" (deleted)"))
+            found[int(inode)] = Map(
+                int(high, 16) - int(low, 16) + found.get(int(inode), (0,))[0],
+                rest[0].startswith(in_memory),
+                not line.endswith(b" (deleted)"),
+                rights.endswith(b"s"),
+            )
     return found

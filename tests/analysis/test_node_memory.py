@@ -66,8 +66,24 @@ def test_a_rank_that_has_not_yet_seen_the_others_read_its_window(tmp_path):
     assert in_gib(run, "peak_bytes", "shared_bytes") == [12, 8]
 
 
-def test_a_window_that_is_not_used_hides_no_other_shared_memory(tmp_path):
+def test_ranks_that_all_looked_while_the_others_were_still_reading(tmp_path):
+    window = {"shared_largest_bytes": 8, "window_bytes": 8, "window_key": 1, "other_maps_bytes": 0}
+    run = load(tmp_path, [window | {"shared_peak_bytes": part} for part in (8, 4, 4, 4)], rss=9)
+    assert in_gib(run, "peak_bytes", "shared_bytes") == [12, 8]
+
+
+@pytest.mark.parametrize(("keys", "files"), [((1, 1, 1, 1), 8), ((1, 2, 2, 2), 14)])
+def test_a_rank_that_has_not_yet_seen_the_others_read_its_file(tmp_path, keys, files):
+    table = {"file_largest_bytes": 8, "file_window_bytes": 8}
+    parts = [{"file_peak_bytes": part} for part in (8, 2, 2, 2)]
+    parts = [table | part | {"file_window_key": key} for part, key in zip(parts, keys, strict=True)]
+    assert in_gib(load(tmp_path, parts, rss=9), "file_bytes") == [files]
+
+
+@pytest.mark.parametrize("others", [{}, {"other_maps_bytes": 6}])
+def test_a_window_that_is_not_used_hides_no_other_shared_memory(tmp_path, others):
     own = {"shared_largest_bytes": 6, "shared_peak_bytes": 6, "window_bytes": 8, "window_key": 1}
+    own |= others
     assert in_gib(load(tmp_path, [own] * 4, rss=7), "shared_bytes") == [24]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 
 import psutil
 import pytest
@@ -41,11 +42,14 @@ def test_a_page_counts_once_for_the_node_and_a_kill_keeps_that(kind, tmp_path):
     with holding(kind, tmp_path, n_steps=3, ranks=3) as (job, pids):
         truth = unreclaimable_bytes(pids) + SIZE_MIB * MIB * (kind == "copy")
         run = hpcprof.load(tmp_path / "run")
-        held_sec = run.elapsed_sec or 0.0
+        held_unix_sec = time.time()
 
         def has_ticked():
+            """Twice, so that each recorder has seen its rank's memory at rest."""
             run.refresh()
-            return len(run.ranks) == 3 and run.ranks["elapsed_sec"].min() > held_sec + 1
+            points = run.resources.merge(run.ranks[["rank", "start_unix_sec"]])
+            later = points[points["start_unix_sec"] + points["elapsed_sec"] > held_unix_sec]
+            return (later["rank"].value_counts() >= 2).sum() == 3
 
         def has_found_the_copy():
             """A recorder puts off its next look into /dev/shm if the last one was slow."""

@@ -8,6 +8,12 @@ from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.tables.ranks import of_ranks, overview
 from hpcprof.store import facts
 
+_SHARED = (
+    *("shared_peak_bytes", "shared_largest_bytes"),
+    *("window_key", "window_bytes", "other_maps_bytes"),
+)
+_FILES = "file_peak_bytes", "file_largest_bytes", "file_window_key", "file_window_bytes"
+
 
 def larger(a: pd.Series, b: pd.Series) -> pd.Series:
     """Where one was not observed, the other."""
@@ -36,20 +42,29 @@ def _hosts(records: Records) -> tuple[Array, pd.Index]:
     return numbers, pd.Index(names)
 
 
-def _mapped_once(parts: pd.DataFrame, host: pd.Series) -> pd.Series:
-    """By host, the sum of the ranks' parts of shared memory.
+def _mapped_once(
+    host: pd.Series,
+    share: pd.Series,
+    touched: pd.Series,
+    key: pd.Series,
+    size: pd.Series,
+    other: pd.Series | None = None,
+) -> pd.Series:
+    """By host, the sum of the ranks' shares of shared memory, or of mapped files.
 
     Large ranks measure their parts seldom, so one may not know yet that others have read its
-    window. The window's size bounds that error, and so does the rank that saw the most sharing.
+    window, as its largest maps are called here. The window's size bounds that error, and so does
+    the rank that saw the most sharing. And no rank holds more beside it than its other maps can.
     """
-    share, touched = parts["shared_peak_bytes"], parts["shared_largest_bytes"]
-    frame = parts.assign(part=share / touched, rest=(touched - parts["window_bytes"]).clip(lower=0))
-    groups = frame.groupby([host, parts["window_key"]], dropna=False)
-    total = groups[["shared_peak_bytes", "shared_largest_bytes", "rest"]].sum()
-    by_size = groups["window_bytes"].max() + total["rest"]
-    by_sharing = groups["part"].min() * total["shared_largest_bytes"]
-    bound = larger(by_size, by_sharing).where(by_size.notna())
-    return _smaller(total["shared_peak_bytes"], bound).groupby(level=0).sum()
+    rest = (touched - size).clip(lower=0)
+    beside = share if other is None else share.clip(upper=other.clip(lower=rest))
+    frame = pd.DataFrame({"share": share, "touched": touched, "rest": rest, "beside": beside})
+    groups = frame.assign(size=size, part=share / touched).groupby([host, key], dropna=False)
+    total, window = groups[list(frame)].sum(), groups["size"].max()
+    likely = larger(window + total["rest"], groups["part"].min() * total["touched"])
+    bound = _smaller(likely, window + total["beside"]).where(window.notna())
+    by_host = _smaller(total["share"], bound).groupby(level=0).sum()
+    return larger(by_host, touched.groupby(host).max())
 
 
 @reader
@@ -81,7 +96,7 @@ def node_memory(records: Records) -> pd.DataFrame:
     first = firsts.groupby(host).max()
     launcher_bytes = first["launcher_bytes"].fillna(0)
 
-    mapped = larger(_mapped_once(parts, host), most["shared_largest_bytes"]).fillna(0)
+    mapped = _mapped_once(host, *(parts[name] for name in _SHARED)).fillna(0)
     written = _smaller(total["written_peak_bytes"], most["found_peak_bytes"].fillna(0))
     shared = mapped + (written - total["named_bytes"]).clip(lower=0)
     peak = total["private_peak_bytes"] + total["own_bytes"] + launcher_bytes + shared
@@ -105,7 +120,7 @@ def node_memory(records: Records) -> pd.DataFrame:
             "shared_bytes": first["shared_bytes"].where(
                 is_whole, larger(shared, first["shared_bytes"])
             ),
-            "file_bytes": larger(total["file_peak_bytes"], most["file_largest_bytes"]),
+            "file_bytes": _mapped_once(host, *(parts[name] for name in _FILES)),
             "limit_bytes": ranks["limit_bytes"].groupby(host).min(),
             "held_bytes": _smaller(larger(held, first["held_bytes"].where(is_whole)), peak),
             "source": is_whole.map({True: "cgroup", False: "processes"}),

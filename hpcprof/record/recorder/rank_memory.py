@@ -8,6 +8,7 @@ from hpcprof.store.schema import RankMemory
 from hpcprof.system import pages, proc
 
 _SAME_SIZE = 0.02
+_MORE_FILES = 1.5  # a job that streams through mapped files has its maps read only at such rises
 
 
 def at_peak(kept: Mapped, now: Mapped) -> Mapped:
@@ -24,14 +25,23 @@ def at_peak(kept: Mapped, now: Mapped) -> Mapped:
     return kept
 
 
-def _with_maps(row: RankMemory, pids: list[int], folders: tuple[bytes, ...]) -> RankMemory:
-    maps = {key: one for pid in pids for key, one in pages.shared_maps(pid, folders).items()}
-    most_bytes = max((one.size_bytes for one in maps.values()), default=0)
-    largest = {key: one.size_bytes for key, one in maps.items() if 2 * one.size_bytes > most_bytes}
+def _window(maps: dict[int, pages.Map], is_in_memory: bool) -> tuple[int, int]:
+    """Of the largest maps of one kind: a key, alike in ranks that share them, and their size."""
+    sizes = {key: one.size_bytes for key, one in maps.items() if one.is_in_memory == is_in_memory}
+    most_bytes = max(sizes.values(), default=0)
+    largest = {key: size for key, size in sizes.items() if 2 * size > most_bytes}
+    return hash(frozenset(largest)) % 2**52, sum(largest.values())  # readers hold it in a float
+
+
+def _with_shared_maps(row: RankMemory, maps: dict[int, pages.Map]) -> RankMemory:
+    key, window_bytes = _window(maps, is_in_memory=True)
+    # A shared map of any other file may be in a tmpfs that hpcprof does not know of.
+    all_bytes = sum(one.size_bytes for one in maps.values() if one.is_in_memory or one.is_shared)
     return row._replace(
-        named_bytes=sum(one.size_bytes for one in maps.values() if one.is_named),
-        window_key=hash(frozenset(largest)) % 2**52,  # readers hold it in a float
-        window_bytes=sum(largest.values()),
+        named_bytes=sum(m.size_bytes for m in maps.values() if m.is_in_memory and m.is_named),
+        window_key=key,
+        window_bytes=window_bytes,
+        other_maps_bytes=all_bytes - window_bytes,
     )
 
 
@@ -40,6 +50,7 @@ class RankMemoryRow:
         self.row = RankMemory()
         self._written = MemoryFiles(start_unix_sec)
         self._shared = self._files = Mapped()
+        self._listed_file_bytes = 0  # what it held of files when their maps were last read
         self._not_private = [0, 0]  # in the largest process, at the last two samples
 
     def take(self, memory: Memory, pids: list[int], unstored_bytes: int, own_bytes: int) -> None:
@@ -50,7 +61,12 @@ class RankMemoryRow:
         self._not_private = [self._not_private[1], not_private]
         if self._shared.summed_bytes > max(before.summed_bytes, NOTABLE_BYTES):
             with contextlib.suppress(*proc.GONE):
-                row = _with_maps(row, pids, self._written.folders)
+                row = _with_shared_maps(row, self._maps(pids))
+        if self._files.largest_bytes > _MORE_FILES * self._listed_file_bytes + NOTABLE_BYTES:
+            with contextlib.suppress(*proc.GONE):
+                key, size_bytes = _window(self._maps(pids), is_in_memory=False)
+                row = row._replace(file_window_key=key, file_window_bytes=size_bytes)
+                self._listed_file_bytes = self._files.largest_bytes
         seen_bytes = max(row.private_seen_bytes, memory.private_bytes)
         self.row = row._replace(
             private_bytes=memory.private_bytes,
@@ -79,6 +95,10 @@ class RankMemoryRow:
             summed_peak_bytes=peak_bytes,
         )
         return private_bytes
+
+    def _maps(self, pids: list[int]) -> dict[int, pages.Map]:
+        folders = self._written.folders
+        return {key: one for pid in pids for key, one in pages.maps(pid, folders).items()}
 
     def _take_written(self, unstored_bytes: int, is_last: bool) -> None:
         files, row = self._written, self.row

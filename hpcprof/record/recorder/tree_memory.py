@@ -13,6 +13,7 @@ from hpcprof.system import pages, proc
 
 _WALK_DUTY = 500  # walks get one part in this many of the time, past the first 4 ms of each
 _DOUBTFUL_PEAK = 1.1  # a guess this far above the peak so far is checked at once
+_STILL_BYTES = 1 << 20
 NOTABLE_BYTES = 16 << 20
 
 
@@ -54,6 +55,7 @@ class TreeMemory:
         self._is_guess = False
         self._parts = 1.0, 1.0  # of the shared and of the file pages, at the last walk
         self._peak_bytes = self._record_bytes = self._walked_bytes = 0
+        self._last_bytes = self._level_bytes = 0  # shared and file pages: last, and highest level
         self._walk_due = self._changed_at = self._walked_at = 0.0
 
     def sample(self, processes: Mapping[int, Process]) -> Memory:
@@ -61,7 +63,8 @@ class TreeMemory:
         self._inherited = {pid: self._inherited_by(pid, processes) for pid in forks}
         held = [process.held for process in processes.values()]
         shared, files = [h.shared_bytes for h in held], [h.file_bytes for h in held]
-        if is_walked := self._wants_walk(processes, sum(shared), sum(files)):
+        is_new_level = self._is_new_level(sum(shared) + sum(files))
+        if is_walked := self._wants_walk(processes, sum(shared), sum(files)) or is_new_level:
             is_walked = self._walk(processes)
         private_bytes = self._private_bytes(processes)
         self._peak_bytes = max(self._peak_bytes, private_bytes)
@@ -86,6 +89,19 @@ class TreeMemory:
     def _private_bytes(self, processes: Mapping[int, Process]) -> int:
         sizes = [process.held.private_bytes for process in processes.values()]
         return max(sum(sizes) - sum(self._inherited.values()), *sizes)
+
+    def _is_new_level(self, size_bytes: int) -> bool:
+        """Whether shared and file pages have come to rest, well above where they did before.
+
+        A walk made while they rose found too few sharers, and the job may end before the next is
+        due. The last rank to come to rest sees them all.
+        """
+        is_still = abs(size_bytes - self._last_bytes) < _STILL_BYTES
+        self._last_bytes = size_bytes
+        if is_still and size_bytes > _DOUBTFUL_PEAK * self._level_bytes + NOTABLE_BYTES:
+            self._level_bytes = size_bytes
+            return True
+        return False
 
     def _wants_walk(self, processes: Mapping[int, Process], shared: int, files: int) -> bool:
         now = time.monotonic()

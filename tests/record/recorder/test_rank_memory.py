@@ -1,20 +1,33 @@
 """The parts from which a node's memory is added up where there is no cgroup."""
 
+import contextlib
 import os
 import shutil
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from hpcprof.record.recorder import memory_files
+from hpcprof.record.recorder import memory_files, tree_memory
 from hpcprof.record.recorder.memory_files import MemoryFiles
+from hpcprof.record.recorder.process_tree import ProcessTree
 from hpcprof.record.recorder.rank_memory import RankMemoryRow, at_peak
 from hpcprof.record.recorder.tree_memory import Mapped, Memory
 from hpcprof.system import pages
+from tests.support.jobs import PYTHON
 
 MIB = 1 << 20
+READER = """
+import mmap, sys
+with open(sys.argv[1], "rb") as file:
+    table = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+small = mmap.mmap(-1, 3 << 20)
+while line := sys.stdin.readline():
+    table[: int(line) << 20 : 4096]
+    print(flush=True)
+"""
 
 
 @pytest.fixture
@@ -84,6 +97,32 @@ def test_the_first_and_the_last_rank_to_hold_a_window_get_only_their_part():
     for share in (300, 150, 75, 300):
         kept = at_peak(kept, Mapped(300, 300, share, is_walked=True))
     assert at_peak(kept, Mapped(10, 10, 1, is_walked=True)).share_bytes == 75
+
+
+@pytest.mark.parametrize("kind", ["shared", "file"])
+def test_the_last_reader_of_a_table_sees_the_others_though_no_walk_is_due(
+    kind, folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tree_memory, "_WALK_DUTY", 10**12)  # as for processes of many GiB
+    path = (folder if kind == "shared" else tmp_path) / "table"
+    path.write_bytes(b"x" * (128 * MIB))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    rows = []
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):
+            child = stack.enter_context(subprocess.Popen([PYTHON, "-c", READER, path], **pipes))
+            tree, memory = ProcessTree(child.pid), RankMemoryRow(time.time())
+            for mib in (0, 128, 128):
+                child.stdin.write(b"%d\n" % mib)
+                child.stdout.readline()
+                memory.take(tree.sample([child.pid]).memory, [child.pid], 0, 0)
+            rows.append(memory.row._asdict())
+    assert [row[f"{kind}_peak_bytes"] / MIB for row in rows] == pytest.approx([128, 64], abs=12)
+    window = "window" if kind == "shared" else "file_window"
+    assert [row[f"{window}_bytes"] for row in rows] == [128 * MIB] * 2
+    assert rows[0][f"{window}_key"] == rows[1][f"{window}_key"]
+    if kind == "shared":  # the C library maps a small cache of its own
+        assert rows[0]["other_maps_bytes"] / MIB == pytest.approx(3, abs=0.5)
 
 
 @pytest.mark.parametrize(("files_mib", "private_mib"), [((100, 200), 20), ((200, 200), 100)])
