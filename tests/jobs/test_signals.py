@@ -1,5 +1,6 @@
 """A signal reaches the program as often as it would without hpcprof: once."""
 
+import os
 import signal
 
 import pytest
@@ -40,6 +41,31 @@ def test_a_signal_to_the_launcher(launcher, name, tmp_path):
         lambda job: job.send_signal(signal.Signals[name]),
     )
     assert received == [[name]] * len(received)
+
+
+# The recorder is held up just after the program has started, until the signal has come.
+HELD_UP = """
+import signal, sys, time
+from hpcprof.commands import main
+from hpcprof.record.launch import supervisor
+start = supervisor._start
+def start_late(*arguments):
+    while signal.SIGUSR1 not in signal.sigpending():
+        time.sleep(0.01)
+    return start(*arguments)
+supervisor._start = start_late
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_a_signal_to_the_group_before_the_recorder_is_at_work(tmp_path):
+    received = signals_received(
+        [PYTHON, "-c", HELD_UP, "run", "-o", tmp_path / "run"],
+        tmp_path / "logs",
+        None,
+        lambda job: os.killpg(job.pid, signal.SIGUSR1),
+    )
+    assert received == [["SIGUSR1"]]
 
 
 @pytest.mark.slow

@@ -19,6 +19,8 @@ from hpcprof.wire import protocol
 
 
 class Child:
+    """It is forked at once, and becomes the program at `release`."""
+
     def __init__(
         self,
         program: Program,
@@ -50,9 +52,12 @@ class Child:
                 os._exit(125)
         os.close(gate[0])
         _let_go_of_descriptors(env)
-        os.close(gate[1])
+        self._gate = gate[1]
         # The kernel's figure for the program's peak starts from the size of its fork of us.
         self._inherited_bytes = proc.resident("self")[0] + (2 << 20)
+
+    def release(self) -> None:
+        os.close(self._gate)
 
     def poll(self) -> Outcome | None:
         before = _own_io_bytes()

@@ -37,8 +37,10 @@ def supervise(job: Job, program: programs.Program) -> NoReturn:
     if recorder and programs.takes_timer_signal(program, settings):
         recorder.sheet.fact(facts.NATIVE_SAMPLING, "timer signal")
     child = Child(program, env, signal_mask, before_exec)
+    forwarder = Forwarder(child.pid)  # first: a signal that its witness misses would come twice
+    child.release()
     thread = _start(recorder, child.pid) if recorder else None
-    outcome = _wait(child, recorder)
+    outcome = _wait(child, forwarder, recorder)
     try:
         if recorder and thread:
             _finish(recorder, thread, outcome)
@@ -93,8 +95,7 @@ def _start(recorder: recording.Recorder, pid: int) -> threading.Thread | None:
     return thread
 
 
-def _wait(child: Child, recorder: recording.Recorder | None) -> Outcome:
-    forwarder = Forwarder(child.pid)
+def _wait(child: Child, forwarder: Forwarder, recorder: recording.Recorder | None) -> Outcome:
     # Under nohup, a hang-up stops nothing.
     stoppers = {number for number in STOPPING if signal.getsignal(number) != signal.SIG_IGN}
     outcome = None
