@@ -51,6 +51,7 @@ def load(tmp_path, ranks, ago=NOW_SEC):
 BARRIER = rank("MPI_Barrier")
 COMPUTING, IDLE = rank(line=42), rank(cpu=0.0, line=42)
 CRASHED = rank(end_sec=100.0, status={"ended": 1, "exit_signal": 11})
+STOPPED = {"ended": 1, "exit_signal": 15, "stop_signal": 15, "stop_elapsed_sec": 170.0}
 HANGS = {
     "each receives first": (
         [rank("MPI_Recv", 1), rank("MPI_Recv", 0), BARRIER],
@@ -77,6 +78,14 @@ HANGS = {
     "polling a sleeper": ([rank("MPI_Test", 1, cpu=0.0, wait=0.0), IDLE], ("idle", (0,), (1,))),
     "a sleeper on a busy node": ([BARRIER, rank(cpu=0.01, queued=0.05)], ("idle", (0,), (1,))),
     "without MPI": ([rank("sync", cpu=0.0), IDLE], ("idle", (0,), (1,))),
+    "one outlives the signal that ends a deadlock": (
+        [rank("MPI_Recv", 1, end_sec=170.0, status=STOPPED), rank("MPI_Recv", 0, status=STOPPED)],
+        ("deadlock", (0, 1), (0, 1)),
+    ),
+    "a signal ended one rank alone": (
+        [rank("MPI_Recv", 1, end_sec=170.0, status=STOPPED), rank("MPI_Recv", 0)],
+        ("gone", (1,), (0,)),
+    ),
     "a rank died": ([BARRIER, CRASHED, BARRIER], ("gone", (0, 2), (1,))),
 }
 HEALTHY = {
