@@ -15,6 +15,7 @@ from hpcprof.store import facts
 from hpcprof.wire import protocol
 
 GRACE_SEC = 5  # for the program's own clean-up, which may itself wait for the other ranks
+_SAVING_SEC = 5  # at most, for the recorder to write the exception down
 MAX_TRACEBACK_LENGTH, MAX_MESSAGE_LENGTH = 4000, 500
 
 _owner: int | None = None
@@ -52,7 +53,7 @@ def report(error: BaseException) -> None:
         aborted=_mpi_to_abort() is not None,
     )
     channel.send_fact(facts.EXCEPTION, raised)
-    link.tell(protocol.BATCH, wait_sec=1)
+    link.tell(protocol.BATCH, wait_sec=_SAVING_SEC)
 
 
 def has_crashed() -> bool:

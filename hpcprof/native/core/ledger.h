@@ -128,7 +128,7 @@ static inline int ledger_hand_over(int fd, const char *address)
     return sent ? 0 : -1;
 }
 
-/* Have the recorder journal a batch now, and give it a second. For MPI_Abort: the launcher
+/* Have the recorder journal a batch now, and wait 5 s at most. For MPI_Abort: the launcher
  * answers that by killing the recorder too. */
 static inline void ledger_ask_for_batch(const char *address)
 {
@@ -136,6 +136,6 @@ static inline void ledger_ask_for_batch(const char *address)
     if (done.fd < 0)
         return;
     if (send(done.fd, "B", 1, MSG_NOSIGNAL) == 1)
-        poll(&done, 1, 1000);
+        poll(&done, 1, 5000);
     close(done.fd);
 }
