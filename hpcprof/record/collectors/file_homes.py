@@ -7,11 +7,12 @@ that is done on a thread of its own, and a tick waits for it only briefly.
 import contextlib
 import os
 import threading
+import time
 from typing import NamedTuple
 
 from hpcprof.system import mounts, proc
 
-_PATIENCE_SEC = 0.1
+_PATIENCE_SEC, _LAST_PATIENCE_SEC = 0.1, 1.0
 
 
 class Home(NamedTuple):
@@ -34,16 +35,17 @@ class FileHomes:
             self._asked.add((number, about_the_file))
             self._waiting.append((number, path, about_the_file))
 
-    def answers(self) -> list[int]:
-        """The numbers whose entry in `found` is new."""
+    def answers(self, is_last: bool) -> list[int]:
+        """The numbers whose entry in `found` is new. With `is_last`, a late one would be lost."""
+        deadline = time.monotonic() + (_LAST_PATIENCE_SEC if is_last else _PATIENCE_SEC)
+        if self._thread and is_last:
+            self._thread.join(_LAST_PATIENCE_SEC)
         if self._waiting and not (self._thread and self._thread.is_alive()):
-            self._thread = threading.Thread(target=self._look, args=[self._waiting], daemon=True)
-            with contextlib.suppress(
-                RuntimeError
-            ):  # at the limit of threads; the next tick retries
-                self._thread.start()
-                self._waiting = []
-                self._thread.join(_PATIENCE_SEC)
+            thread = threading.Thread(target=self._look, args=[self._waiting], daemon=True)
+            with contextlib.suppress(RuntimeError):  # at the limit of threads, try at the next tick
+                thread.start()
+                self._thread, self._waiting = thread, []
+                thread.join(deadline - time.monotonic())
         return [self._answered.pop() for _ in range(len(self._answered))]
 
     def _look(self, questions: list[tuple[int, bytes, bool]]) -> None:
