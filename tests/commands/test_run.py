@@ -71,7 +71,7 @@ def test_a_binary_gets_the_same_environment_and_signal_state(tmp_path):
     ],
 )
 def test_it_ends_as_the_program_did_and_says_so(tmp_path, code, status, state, said):
-    job = run_job(["hpcprof", "run", "sh", "-c", f"ulimit -c 0; {code}"], cwd=tmp_path)
+    job = run_job(["hpcprof", "run", "sh", "-c", f"ulimit -c 0; {code}"], cwd=tmp_path, settle=True)
     (directory,) = (tmp_path / "hpcprof-runs").iterdir()
     assert (job.returncode, hpcprof.load(directory).state, job.leftovers) == (status, state, [])
     outcome, command = job.stderr.splitlines()
@@ -117,7 +117,8 @@ def test_pages_shared_across_the_process_tree_count_once(forked):
 
 def test_cpu_and_io_cover_the_process_tree(forked):
     last = forked.resources.iloc[-1]
-    assert 0.6 <= last.cpu_sec < 3
+    own_sec = float((forked.directory.parent / "cpu_sec").read_text())
+    assert max(0.6, own_sec - 0.05) <= last.cpu_sec < own_sec + 0.5  # it has still to exit
     assert 30 * MIB <= last.write_bytes < 31 * MIB
     assert forked.resources.cpu_sec.is_monotonic_increasing
 

@@ -160,6 +160,10 @@ def test_an_old_style_import_hook_does_not_break_the_import_of_mpi4py(tmp_path):
             def find_module(self, name, path=None): return None
         sys.meta_path.insert(1, Old())
         from mpi4py import MPI
+        from hpcprof.measure.runtime import link
+        from hpcprof.wire import protocol
+        link.tell(protocol.BATCH, wait_sec=240)  # MPI_Finalize would not wait for a late one
+        MPI.COMM_WORLD.Barrier()
     """
     command = [*RUN, write(tmp_path / "job.py", body)]
     run_job(command, launcher="mpiexec", ranks=2, cwd=tmp_path, check=True)

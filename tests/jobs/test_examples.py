@@ -60,7 +60,7 @@ def test_ddp_under_torchrun(checkout):
     requires("torch")
     torchrun = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command = [*torchrun, "-m", "hpcprof", "run", "-o", "run", "examples/ddp_train.py", *SMALL_DDP]
-    job = run_job(command, cwd=checkout, check=True)
+    job = run_job(command, cwd=checkout, check=True, settle=True)
     assert (warnings_in(job.stderr), job.leftovers) == ([], [])
     run = assert_trained(checkout / "run", 2, 1024)
     assert (run.info["launcher"], run.gather) == ("torchrun", "journal")

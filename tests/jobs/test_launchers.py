@@ -24,7 +24,7 @@ from tests.support.victims import counted, load_if_there, warnings_in
 )
 def test_outside_a_batch_job(launcher, mpi, name, tmp_path):
     command = marks(tmp_path / "run", 7, "--mpi")
-    job = run_job(command, launcher=launcher, ranks=2, mpi=mpi, check=True)
+    job = run_job(command, launcher=launcher, ranks=2, mpi=mpi, check=True, settle=True)
     assert (job.stdout, job.stderr, job.leftovers) == ("marked\n" * 2, "", [])
     run = assert_whole(tmp_path / "run", [7, 7])
     assert (run.info["launcher"], run.fact("mpi")["abi"]) == (name, mpi)
@@ -59,10 +59,14 @@ def test_inside_a_batch_job(launcher, slurm, tmp_path):
 )
 def test_a_launcher_that_is_known_only_by_its_pmi(launcher, hidden, name, tmp_path):
     """No variable of PMIx gives the size, so MPI has to."""
-    command = ["env", "-u", hidden, *marks(tmp_path / "run", 7, "--mpi", quiet=False)]
-    job = run_job(command, launcher=launcher, ranks=2, check=True)
+    out, gate = tmp_path / "run", tmp_path / "go"
+    command = ["env", "-u", hidden, *marks(out, 7, "--mpi", "--until", gate, quiet=False)]
+    with start_job(command, launcher=launcher, ranks=2) as job:
+        job.wait_until(lambda: (r := load_if_there(out)) and (r.n_ranks, r.gather) == (2, "mpi"))
+        gate.touch()
+        assert job.wait() == 0, job
     assert (warnings_in(job.stderr), job.stderr.count("marks on 2 ranks")) == ([], 1)
-    run = assert_whole(tmp_path / "run", [7, 7])
+    run = assert_whole(out, [7, 7])
     assert (run.info["launcher"], run.gather) == (name, "mpi")
 
 

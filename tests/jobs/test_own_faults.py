@@ -148,12 +148,12 @@ def test_a_file_system_that_stalls_for_a_while(tmp_path, faulty):
 def test_a_file_system_that_never_comes_back(tmp_path, faulty):
     victim, gate = Victim(tmp_path, "outside"), tmp_path / "gate"
     with victim.start("mpiexec", env=faulty | {"FAULTY_STALL": gate}) as job:
-        job.wait_until(lambda: is_writing(victim))
+        job.wait_until(lambda: is_writing(victim) and victim.is_recorded(10))
         gate.touch()
         job.wait_until((tmp_path / "witness").exists)
         victim.stop()
         assert_unharmed(job, warnings=[1])
-    assert 0 < counted(hpcprof.load(victim.out), 1) <= len(victim.step_times(1))
+    assert 10 <= counted(hpcprof.load(victim.out), 1) <= len(victim.step_times(1))
 
 
 @pytest.mark.slow

@@ -54,7 +54,9 @@ def test_a_launcher_that_is_no_rank_is_recorded_apart(job):
     if apart.exists():
         launcher = hpcprof.load(apart)
         assert (launcher.state, list(launcher.operations["path"])) == ("complete", ["prepare"])
-        assert launcher.ranks["cpu_sec"][0] < 0.8
+        starts = job.run.directory.parent.glob("start-*")
+        start_sec = sum(float(path.read_text()) for path in starts)
+        assert launcher.ranks["cpu_sec"][0] < start_sec + 0.4, "rank 1 worked for 0.8 s"
 
 
 @pytest.mark.slow

@@ -23,7 +23,10 @@ def stuck(request, tmp_path_factory):
             return None
         now = run.records.frame("mpi_now")
         settled = (now["open_sec"] > 1) & now["site"].str.contains("stuck.cpp")
-        return run if len(now) == 5 and settled.sum() == 4 else None
+        has_split = "MPI_Comm_split" not in set(now["call"]) and "MPI_Iprobe" in set(
+            run.mpi["call"]
+        )
+        return run if len(now) == 5 and settled.sum() == 4 and has_split else None
 
     words = ["hpcprof", "run", "-o", directory / "run", "--interval", "0.2", path, directory / "go"]
     with start_job(words, launcher=LAUNCHER_OF[request.param], ranks=5) as job:

@@ -1,6 +1,7 @@
 """Holds 200 MiB that three forked children share, while each of them burns CPU and writes.
 
 They write into the directory that the argument names, and end once it holds a file "go".
+The CPU time of all four is then in its file "cpu_sec".
 """
 
 import os
@@ -19,3 +20,6 @@ for child in range(3):
         os._exit(0)
 for _ in range(3):
     os.wait()
+with open(os.path.join(sys.argv[1], "cpu_sec"), "w") as file:
+    del block
+    print(sum(os.times()[:4]), file=file)

@@ -9,11 +9,16 @@ import threading
 import time
 import traceback
 
+from naps import naps
+
 import hpcprof
 
 
 def holds_the_gil():
-    print("usleep:", ctypes.PyDLL(None).usleep(400_000))  # -1 if a signal interrupts it
+    usleep, worst = ctypes.PyDLL(None).usleep, 0
+    for seconds in naps(0.4):
+        worst = min(worst, usleep(round(seconds * 1e6)))  # -1 if a signal interrupts it
+    print("usleep:", worst)
 
 
 def own_profiler():
@@ -33,7 +38,11 @@ def blocked_signal():
 
 
 def ping(depth):
-    return pong(depth - 1) if depth else time.sleep(0.2)
+    if depth:
+        pong(depth - 1)
+    else:
+        for seconds in naps(0.2):
+            time.sleep(seconds)
 
 
 def pong(depth):
@@ -41,24 +50,28 @@ def pong(depth):
 
 
 def größe():
-    time.sleep(0.2)
+    for seconds in naps(0.2):
+        time.sleep(seconds)
 
 
 async def coroutine():
-    time.sleep(0.2)
+    for seconds in naps(0.2):
+        time.sleep(seconds)
 
 
 @hpcprof.region("sync", wait=True)
 def waits():
-    time.sleep(0.3)
+    for seconds in naps(0.3):
+        time.sleep(seconds)
 
 
 def short_lived_code():
     """More places than the tree holds, each freed while the sampler may be looking at it."""
     for number in range(100):
         calls = "".join(f"def f{i}(): f{i + 1}()\n" for i in range(40))
-        code = compile(f"{calls}def f40(): time.sleep(0.008)\nf0()", f"made{number}.py", "exec")
-        exec(code, {"time": time})
+        code = compile(f"{calls}def f40(): time.sleep(nap)\nf0()", f"made{number}.py", "exec")
+        for seconds in naps(0.008, looks=1):
+            exec(code, {"time": time, "nap": seconds})
 
 
 def forks():

@@ -16,4 +16,3 @@ for step in range(3):
         hpcprof.log(name, step + comm.rank)
 if comm.rank == 1:
     raise ValueError(sys.argv[1])
-comm.Barrier()

@@ -17,6 +17,8 @@ import threading
 import mpi4py
 
 import hpcprof
+from hpcprof.measure.runtime import link
+from hpcprof.wire import protocol
 
 oddity, _, mark = "".join(sys.argv[1:]).partition(":")
 
@@ -43,6 +45,7 @@ world = MPI.COMM_WORLD
 with hpcprof.Session(comm=world) if oddity == "session" else contextlib.nullcontext():
     with hpcprof.region("mark"):
         before = world.sendrecv(world.rank, (world.rank + 1) % world.size)
+    link.tell(protocol.BATCH, wait_sec=240)  # for the gather, which does not wait for a late one
     total = world.allreduce(before + 1)
     if world.rank == 0:
         print(total)

@@ -3,6 +3,7 @@
     own_ranks.py launcher|lightning FOLDER [wait|twice]
 
 Each rank holds memory, uses CPU time, writes a file and runs an epoch, all by its rank's number.
+The files start-* get the CPU time that was no rank's work: the launcher's, and Python's start.
 """
 
 import os
@@ -18,6 +19,8 @@ SIZE = 2 * N_NODES
 
 
 def work(rank):
+    with open(f"{FOLDER}/start-{rank}", "w") as file:
+        print(time.process_time(), file=file)
     held = b"x" * ((100 if rank % 2 else 1) << 20)
     with hpcprof.phase("train", samples=10 * (rank + 1)):
         end = time.process_time() + (0.8 if rank % 2 else 0)
@@ -46,8 +49,11 @@ elif STYLE == "launcher":
     for _ in range(1 + ("twice" in EXTRA)):
         torchrun = {"TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": 2}
         start(0, ["-c", "pass"], RANK=2 * NODE, **torchrun).wait()  # a rank's script may ask this
+        others_sec = sum(os.times()[2:4])
         for rank in [start(i, RANK=2 * NODE + i, **torchrun) for i in range(2)]:
             rank.wait()
+    with open(f"{FOLDER}/start-launcher", "w") as file:
+        print(time.process_time() + others_sec, file=file)
 else:
     from hpcprof.measure.runtime import own_rank
 

@@ -38,12 +38,22 @@ def solve(seconds):
     time.sleep(seconds)
 
 
+def arrive(step, rank, slow_rank, size, work):
+    """The slow rank works on until the others are done, so it is last even if one is held up."""
+    os.makedirs(f"step-{step}/{rank}", exist_ok=True)
+    while rank == slow_rank and len(os.listdir(f"step-{step}")) < size:
+        work(0.005)
+
+
 def straggler():
     comm = world()
-    for _ in steps(0.15):
+    for step in steps(0.15):
         with hpcprof.region("step"):
             with hpcprof.region("load"):
-                decode(0.11 if comm.rank == 2 else 0.01)
+                decode(0.01)
+                arrive(step, comm.rank, 2, comm.size, decode)
+                if comm.rank == 2:
+                    decode(0.1)
             with hpcprof.region("solve"):
                 solve(0.04)
             comm.allreduce(1.0)
@@ -62,7 +72,10 @@ def straggler_without_mpi():
     """The ranks meet in the directory that $MEETING names."""
     rank, size = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
     for step in steps(0.15):
-        solve(0.15 if rank == 1 else 0.04)
+        solve(0.04)
+        arrive(step, rank, 1, size, solve)
+        if rank == 1:
+            solve(0.11)
         with hpcprof.region("sync", wait=True):
             os.mkdir(f"{os.environ['MEETING']}/{step}-{rank}")
             while len(os.listdir(os.environ["MEETING"])) < size * (step + 1):

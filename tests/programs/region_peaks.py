@@ -3,6 +3,8 @@
 import json
 import time
 
+from naps import naps
+
 import hpcprof
 
 MIB = 2**20
@@ -16,7 +18,8 @@ def high_water_mark():
 def spike(name, size, hold_sec=0.0):
     with hpcprof.Monitor(name, measuremem=True) as mon:
         data = b"x" * size
-        time.sleep(hold_sec)
+        for seconds in naps(hold_sec):
+            time.sleep(seconds)
         del data
     return {"mem": mon.mem / MIB, "peak": mon.peak_mem / MIB, "mark": high_water_mark() / MIB}
 

@@ -6,7 +6,7 @@ import shutil
 import statistics
 
 from tests.support.requires import requires
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SEC, wait_until
 
 LAPTOP = 1366, 768
 _FLAGS = (
@@ -47,8 +47,9 @@ def chromium(logs=True):
         options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     service = webdriver.ChromeService(shutil.which("chromedriver"))
     with webdriver.Chrome(options, service) as driver:
-        driver.set_page_load_timeout(90)
-        driver.set_script_timeout(90)
+        driver.command_executor.client_config.timeout = PATIENCE_SEC + 10
+        driver.set_page_load_timeout(PATIENCE_SEC)
+        driver.set_script_timeout(PATIENCE_SEC)
         resize(driver, *LAPTOP)
         yield driver
 
@@ -70,7 +71,7 @@ def open_page(driver, path):
         assert console(driver) == []
         return driver.execute_script(drawn)
 
-    wait_until(is_drawn, 60, what=f"{path} to be drawn")
+    wait_until(is_drawn, what=f"{path} to be drawn")
     return requests(driver)
 
 

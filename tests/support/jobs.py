@@ -31,6 +31,8 @@ PROGRAMS = ROOT / "tests" / "programs"
 MPI_OF = {None: "mpich", "mpiexec": "mpich", "mpirun": "openmpi", "srun": "mpich"}
 SRUN_MPI = {"mpich": "pmi2", "openmpi": "pmix"}
 
+_SETTLE_SEC = 10
+
 # What a surrounding job or a developer's shell would leak into a test.
 _SCRUBBED = (
     *("HPCPROF_", "SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "OMPI_", "PMI_", "PMIX_", "HYDRA_"),
@@ -233,9 +235,16 @@ def start_job(
         yield job
 
 
-def run_job(command, *, check=False, **settings):
-    """Run `command` to its end, as start_job does, and return its Job. `check` wants status 0."""
+def run_job(command, *, check=False, settle=False, **settings):
+    """Run `command` to its end, as start_job does, and return its Job. `check` wants status 0.
+
+    `settle` is for tests of `leftovers`: a helper ends when it sees that its recorder has gone,
+    and for that it has to get a core.
+    """
     with start_job(command, **settings) as job:
         job.wait()
+        if settle:
+            with contextlib.suppress(TimeoutError):
+                wait_until(lambda: not job.processes(), _SETTLE_SEC)
     assert not check or job.returncode == 0, job
     return job

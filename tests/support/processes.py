@@ -47,15 +47,25 @@ def signal_all(processes, signum):
 
 
 def kill_tagged(tag):
-    """SIGKILL them as at one instant: all are stopped first, so that none sees another die."""
+    """SIGKILL them as at one instant: all are stopped first, so that none sees another die.
+
+    Children go before parents, as the kernel wakes a stopped process group that is left an orphan.
+    """
 
     def all_gone():
         processes = tagged(tag)
         signal_all(processes, signal.SIGSTOP)
-        signal_all(processes, signal.SIGKILL)
+        signal_all(sorted(processes, key=_depth, reverse=True), signal.SIGKILL)
         return not processes
 
     wait_until(all_gone, 30, what="killed processes to go", poll_sec=0.02)
+
+
+def _depth(process):
+    try:
+        return len(process.parents())
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def command_line(process):

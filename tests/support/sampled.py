@@ -36,11 +36,25 @@ def latest(run, rank=0):
 
 @contextlib.contextmanager
 def sampled_job(directory, command, *, before=(), **settings):
-    """A started job whose sampler is at work: it has seen the program's stack."""
+    """A started job whose samplers are at work: each has seen its program's stack."""
     line = [*before, "hpcprof", "run", "--quiet", "-o", directory, "--interval", 0.2, *command]
+    ranks = range(settings.get("ranks", 1))
+
+    def all_are_seen():
+        return (run := so_far(directory)) and all(latest(run, rank) for rank in ranks)
+
     with start_job(line, **settings) as job:
-        job.wait_until(lambda: (run := so_far(directory)) and latest(run), poll_sec=0.2)
+        job.wait_until(all_are_seen, poll_sec=0.2)
         yield job
+
+
+def sampled_run(directory, command, *, env=None, fails=False, **settings):
+    """The run of a program that waits for the file $GO, so that none of its work is missed."""
+    gate = directory.with_name("go")
+    with sampled_job(directory, command, env={"GO": gate, **(env or {})}, **settings) as job:
+        gate.touch()
+        assert bool(job.wait()) == fails, job
+    return hpcprof.load(directory)
 
 
 def paths(run):

@@ -6,8 +6,7 @@ from hpcprof.analysis.findings.evidence.native_place import native_place
 from hpcprof.analysis.findings.evidence.where import where
 from hpcprof.store import schema as s
 from tests.support.native_rows import put_samples
-from tests.support.planted import profile
-from tests.support.sampled import build
+from tests.support.sampled import build, sampled_run
 from tests.support.shaped import working
 
 MAIN = "_start;__libc_start_main@libc.so.6;main"
@@ -81,5 +80,5 @@ def test_below_a_python_line(simulate):
 def test_a_planted_straggler(tmp_path):
     """Whether it is called one depends on the machine's load. Where its extra work is does not."""
     built = build("straggler.c", tmp_path, "-rdynamic", "-s", mpi="mpich")
-    run = profile(tmp_path / "run", [built, 0.5], 2)
+    run = sampled_run(tmp_path / "run", [built, 0.5], launcher="mpiexec", ranks=2)
     assert native_place(run.records, {1: 1, 0: -1}, 0.5) == "refine from step"

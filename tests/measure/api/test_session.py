@@ -37,7 +37,7 @@ def test_each_session_records_its_own_block_and_overwrites_nothing(tmp_path):
                         with hpcprof.region("a"): pass
             print(session.directory, os.listdir(session.directory).count("journal"))
     """
-    job = run_script(tmp_path, body, check=True)
+    job = run_script(tmp_path, body, check=True, settle=True)
     (first, _), (second, _) = lines = [line.split() for line in job.stdout.splitlines()]
     assert [journals for _, journals in lines] == ["0", "0"]
     assert first == str(tmp_path / "run")
@@ -180,7 +180,7 @@ def test_threads_that_open_sessions_at_once_share_one_run(tmp_path):
                 together.wait()
         for _ in range(2): threading.Thread(target=work).start()
     """
-    job = run_script(tmp_path, body, check=True)
+    job = run_script(tmp_path, body, check=True, settle=True)
     assert (job.stderr, job.leftovers, counts(tmp_path / "run")) == ("", [], {"a": 2})
 
 

@@ -29,7 +29,8 @@ def known(request, tmp_path_factory):
     out = tmp_path_factory.mktemp("known") / "run"
     script = program("known_work.py")
     command = ["hpcprof", "run", "--quiet", "-o", out, script]
-    job = run_job(command if way == "run" else [PYTHON, script, out], launcher=launcher, ranks=4)
+    command = command if way == "run" else [PYTHON, script, out]
+    job = run_job(command, launcher=launcher, ranks=4, settle=True)
     assert (job.returncode, job.stdout, job.stderr, job.leftovers) == (0, "", "", []), job
     return hpcprof.load(out), out
 

@@ -7,7 +7,7 @@ import pytest
 
 import hpcprof
 from hpcprof.record.collectors.stacks import MAX_NODES
-from tests.support.jobs import PYTHON, program, run_job
+from tests.support.jobs import PROGRAMS, PYTHON, program, run_job
 from tests.support.matrix import slow
 from tests.support.planted import planted, profile
 
@@ -41,9 +41,10 @@ def test_brief_calls_keep_their_callers_and_get_no_others(tmp_path):
 def test_a_destructor_with_no_caller_keeps_its_time(tmp_path):
     script = tmp_path / "ends.py"
     script.write_text(
-        "import atexit, time\n"
+        f"import atexit, sys, time; sys.path.append({str(PROGRAMS)!r}); from naps import naps\n"
         "class Slow:\n"
-        "    def __del__(self): time.sleep(0.5)\n"
+        "    def __del__(self):\n"
+        "        for seconds in naps(0.5, looks=20): time.sleep(seconds)\n"
         "def holds(): held = Slow()\n"
         "atexit.register(holds)\n"
     )
@@ -109,13 +110,14 @@ def test_time_in_mpi_is_waiting_on_the_line_that_calls_it(tmp_path):
 def test_each_session_samples_only_its_own_block(tmp_path):
     code = """if True:
         import os, sys, time, hpcprof
-        def first(): time.sleep(0.3)
-        def second(): time.sleep(0.3)
+        from naps import naps
+        def first(): [time.sleep(seconds) for seconds in naps(0.3)]
+        def second(): [time.sleep(seconds) for seconds in naps(0.3)]
         with hpcprof.Session("a"): first()
         with hpcprof.Session("b"): second()
         while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.01)
     """
-    run_job([PYTHON, "-c", code], cwd=tmp_path, check=True)
+    run_job([PYTHON, "-c", code], cwd=tmp_path, env={"PYTHONPATH": PROGRAMS}, check=True)
     for directory, wanted in (("a", "first"), ("b", "second")):
         functions = set(hpcprof.load(tmp_path / directory).hot_functions["function"])
         assert functions & {"first", "second"} == {wanted}

@@ -1,5 +1,6 @@
 """Rank 0 works for one part and rank 1 for three, between barriers."""
 
+import os
 import time
 
 import mpi4py
@@ -11,8 +12,14 @@ from mpi4py import MPI  # noqa: E402
 
 step = hpcprof.region("step")
 MPI.Init()
-for _ in range(2):
+for number in range(2):
     with step:
-        time.sleep(0.3 * (1 + 2 * MPI.COMM_WORLD.rank))
+        time.sleep(0.3)
+        if MPI.COMM_WORLD.rank == 0:
+            os.mkdir(str(number))
+        else:  # its other two parts begin when rank 0 is done, however late that is
+            while not os.path.exists(str(number)):
+                time.sleep(0.005)
+            time.sleep(0.6)
         MPI.COMM_WORLD.Barrier()
 MPI.Finalize()

@@ -32,6 +32,7 @@ FUNCTION void check_mesh(const char *how)
 int main(int count, char **words)
 {
     int rank, size;
+    wait_for_go();
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -28,9 +28,21 @@ FUNCTION void in_child(void) { work(SECONDS); }
 FUNCTION void in_handler(int number) { work(SECONDS); }
 FUNCTION void raises(void) { raise(SIGUSR1); }
 
-FUNCTION void *in_thread(void *unused)
+FUNCTION void in_thread(void) { work(SECONDS); }
+
+/* The sampler hears of a new thread or child only when it gets a core. The test then makes a file. */
+FUNCTION void until_seen(const char *name)
 {
-    work(SECONDS);
+    while (access(name, F_OK)) {
+        work(0.005);
+        check(usleep(10000));
+    }
+}
+
+FUNCTION void *starts_thread(void *unused)
+{
+    until_seen("thread");
+    in_thread();
     return NULL;
 }
 
@@ -83,9 +95,10 @@ int main(int count, char **words)
     while (access(words[2], F_OK))
         check(usleep(10000));
     pthread_t thread;
-    pthread_create(&thread, NULL, in_thread, NULL);
+    pthread_create(&thread, NULL, starts_thread, NULL);
     pthread_join(thread, NULL);
     if (!fork()) {
+        until_seen("child");
         in_child();
         check(execl(words[0], words[0], NULL));
     }

@@ -27,6 +27,7 @@ FUNCTION void give_up(void) { MPI_Abort(MPI_COMM_WORLD, 3); }
 int main(int count, char **words)
 {
     int rank, size;
+    wait_for_go();
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -8,6 +8,7 @@ FUNCTION void alone(double seconds) { work(seconds); }
 int main(int count, char **words)
 {
     double round_sec = atof(words[1]) / 10;
+    wait_for_go();
     for (int round = 0; round < 10; round++) {
 #pragma omp parallel
         work(0.7 * round_sec);

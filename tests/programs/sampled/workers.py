@@ -2,6 +2,7 @@
 
 import hashlib
 import multiprocessing
+import os
 import threading
 import time
 
@@ -32,6 +33,8 @@ def in_main():
 
 
 if __name__ == "__main__":
+    while not os.path.exists(os.environ["GO"]):
+        time.sleep(0.01)
     in_main()
     for worker in (
         multiprocessing.get_context("fork").Process(target=in_forked),

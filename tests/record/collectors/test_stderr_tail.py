@@ -10,7 +10,7 @@ from hpcprof.views.page import render
 from hpcprof.views.sections import build as sections
 from hpcprof.views.terminal import lay_out, plain
 from tests.support.jobs import run_job
-from tests.support.sampled import build
+from tests.support.sampled import build, sampled_run
 from tests.support.sbatch import submit
 
 # The program goes on only when its words are in the file, however slow the launcher is.
@@ -75,8 +75,7 @@ def test_the_batch_jobs_file_under_srun(tmp_path):
 
 def test_an_abort_is_reported_with_its_callers_and_its_words_as_text(tmp_path):
     built = build("ends_badly.c", tmp_path, mpi="mpich")
-    assert run_job(["hpcprof", "run", "-o", tmp_path / "run", built, "abort"]).returncode
-    run = hpcprof.load(tmp_path / "run")
+    run = sampled_run(tmp_path / "run", [built, "abort"], fails=True)
     text = plain(lay_out(sections(run)))
     assert "rank 0: MPI_Abort < check_mesh < main\n" in text
     assert "  cell 7 is <b>inside out</b> \\x1b[2J\\xff\n" in text

@@ -77,7 +77,7 @@ def test_what_others_write_there_is_not_the_ranks(folder):
 
 
 def test_writing_to_a_socket_claims_no_older_file(folder):
-    files = MemoryFiles(time.time() + 1)
+    files = MemoryFiles(time.time() + 3600)
     (folder / "theirs").write_bytes(b"x" * (8 * MIB))
     files.update(100 * MIB, False)
     assert files.written_bytes == 0

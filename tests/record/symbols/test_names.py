@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from hpcprof.record.symbols.names import Names
+from tests.support.processes import command_line
 from tests.support.requires import requires
 from tests.support.sampled import build
 from tests.support.waiting import PATIENCE_SEC, wait_until
@@ -29,8 +30,8 @@ def ask(names, path, offset, *, lines=False):
 
 
 def servers():
-    children = (child for child in psutil.Process().children() if child.status() != "zombie")
-    return {child for child in children if "symbols.server" in " ".join(child.cmdline())}
+    children = psutil.Process().children()
+    return {child for child in children if "symbols.server" in command_line(child)}
 
 
 def test_recorders_share_one_lookup_and_the_server_ends_with_the_last(built, tmp_path, monkeypatch):

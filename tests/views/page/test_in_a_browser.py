@@ -192,7 +192,8 @@ def test_sorting_reaches_folded_rows_and_puts_the_unobserved_last(browser, many)
 
 def test_names_from_a_real_job_stay_text(browser, tmp_path):
     command = ["hpcprof", "run", "-o", tmp_path / "run", "--label", f"model={HOSTILE}"]
-    run_job([*command, program("hostile_names.py"), *NAMES], launcher="mpiexec", ranks=2)
+    env = {"HPCPROF_ABORT_ON_EXCEPTION": "off"}  # else rank 0 is killed, and lacks its last tick
+    run_job([*command, program("hostile_names.py"), *NAMES], launcher="mpiexec", ranks=2, env=env)
     page, shown = browser.open(tmp_path / "run"), [printable(name) for name in NAMES]
 
     assert page.js("return document.querySelectorAll('b, img, br, svg a').length") == 0

@@ -16,11 +16,20 @@ from tests.support.beside_perf import beside_perf, real_codes, worst_points
 from tests.support.jobs import program, run_job
 from tests.support.planted import profile
 from tests.support.requires import requires
-from tests.support.sampled import build, latest, paths, sampled_job, sampler_of, so_far, time_at
+from tests.support.sampled import (
+    build,
+    latest,
+    paths,
+    sampled_job,
+    sampled_run,
+    sampler_of,
+    so_far,
+    time_at,
+)
 
 STRIPPED = ("-rdynamic", "-s")
 PLACES = {
-    "start_thread;in_thread": 0.08,
+    "starts_thread;in_thread": 0.08,
     "main;in_child": 0.08,
     "main;after_exec": 0.08,
     "main;in_plugin": 0.08,
@@ -44,6 +53,9 @@ def run_everywhere(built, folder, **settings):
     script = f"{built}/everywhere {built}/plugin.so {folder}/go && true"
     with sampled_job(folder / "run", ["sh", "-c", script], **settings) as job:
         (folder / "go").touch()
+        for name, caller in (("thread", "starts_thread"), ("child", "main")):
+            job.wait_until(lambda c=caller: time_at(so_far(folder / "run"), f"{c};until_seen"))
+            (job.cwd / name).touch()
         assert job.wait() == 0, job
     assert (job.stdout, job.stderr) == ("no call was interrupted\n", "")
     return hpcprof.load(folder / "run")
@@ -56,8 +68,7 @@ def everywhere(built, tmp_path_factory):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_each_thread_process_and_library_is_sampled_with_its_callers(everywhere, place):
-    ending = place.removeprefix("start_thread;")  # which only the C library's debug file names
-    assert time_at(everywhere, ending) == pytest.approx(PLACES[place], rel=0.5), paths(everywhere)
+    assert time_at(everywhere, place) == pytest.approx(PLACES[place], rel=0.5), paths(everywhere)
 
 
 def test_stacks_go_through_signal_handlers_to_the_threads_start(everywhere):
@@ -87,7 +98,7 @@ def test_stripped_openmp_regions_split_70_to_30_and_spinning_is_no_work(tmp_path
     ]
     regions = sorted((s[2], int(s[0], 16)) for s in symbols if s and "_omp_fn" in s[-1])
     env = {"OMP_NUM_THREADS": 2, "GOMP_SPINCOUNT": 500_000, "OMP_WAIT_POLICY": "active"}
-    run = profile(tmp_path / "run", [tmp_path / "bare", 0.8, 0.25], launcher=None, env=env)
+    run = sampled_run(tmp_path / "run", [tmp_path / "bare", 0.8, 0.25], env=env)
     own = run.native_functions.set_index("function")["work_sec"]
     larger, smaller = (own[f"bare+{address:#x}"] for _, address in regions)
     assert larger / (larger + smaller) == pytest.approx(0.7, abs=0.03)
@@ -113,10 +124,8 @@ def test_fortran_modules_in_a_static_program(tmp_path):
 )
 def test_mpi_is_no_hot_function_and_a_stragglers_work_is_named(tmp_path, mpi, launcher):
     built = build("straggler.c", tmp_path, *STRIPPED, mpi=mpi)
-    command = ["hpcprof", "run", "-o", tmp_path / "run", built, 0.3]
     spin = {"OMPI_MCA_mpi_yield_when_idle": 0, "MPIR_CVAR_ENABLE_HEAVY_YIELD": 0}
-    run_job(command, launcher=launcher, ranks=2, env=spin, check=True)
-    run = hpcprof.load(tmp_path / "run")
+    run = sampled_run(tmp_path / "run", [built, 0.3], launcher=launcher, ranks=2, env=spin)
     functions = run.native_functions.set_index("function")
     assert list(functions.index[:2]) == ["solve", "refine"]
     assert list(functions.loc["refine", ["max_rank", "min_sec"]]) == [1, 0]
@@ -130,9 +139,8 @@ def test_mpi_is_no_hot_function_and_a_stragglers_work_is_named(tmp_path, mpi, la
 @pytest.mark.slow
 def test_the_last_stack_of_a_rank_that_aborts_has_the_callers(tmp_path):
     built = build("straggler.c", tmp_path, *STRIPPED, mpi="mpich")
-    command = ["hpcprof", "run", "-o", tmp_path / "run", built, 0.2, "abort"]
-    assert run_job(command, launcher="mpiexec").returncode
-    assert latest(hpcprof.load(tmp_path / "run"))[-3:] == ["main", "give_up", "MPI_Abort"]
+    run = sampled_run(tmp_path / "run", [built, 0.2, "abort"], launcher="mpiexec", fails=True)
+    assert latest(run)[-3:] == ["main", "give_up", "MPI_Abort"]
 
 
 @pytest.mark.slow

@@ -4,13 +4,13 @@ import pytest
 
 from tests.support.jobs import program
 from tests.support.planted import profile
-from tests.support.sampled import paths
+from tests.support.sampled import paths, sampled_run
 
 
 @pytest.fixture(scope="module")
 def workers(tmp_path_factory):
     directory = tmp_path_factory.mktemp("workers") / "run"
-    return profile(directory, [program("sampled/workers.py")], launcher=None)
+    return sampled_run(directory, [program("sampled/workers.py")])
 
 
 @pytest.mark.parametrize("function", ["in_main", "in_thread", "in_forked", "in_spawned"])
