@@ -80,10 +80,12 @@ def find_hang(
     rows = rows[rows["rank"].isin(ranks["rank"][is_over | is_fresh])]
     by_rank: dict[int, Any] = {row.rank: row for row in rows.itertuples(index=False)}  # type: ignore[misc]
 
-    # Ranks that were told to stop together may be slow to die. The first to go has not left early.
+    # Ranks that were told to stop together may be slow to die. One that was waiting, and was
+    # only the first to go, has not left early.
     told_at = (ranks["start_unix_sec"] + ranks["stop_elapsed_sec"]).where(ranks["stop_signal"] > 0)
     ran_until = ranks["seen_unix_sec"].clip(upper=told_at).max()
-    early_sec = left_sec.where(told_at.isna(), ran_until - ranks["seen_unix_sec"])
+    was_waiting = ranks["rank"].isin(rows["rank"][rows["waited_sec"] >= patience / 2])
+    early_sec = left_sec.mask(told_at.notna() & was_waiting, ran_until - ranks["seen_unix_sec"])
     has_left = is_over & (early_sec >= patience / 2)
     gone = set(ranks["rank"][has_left].tolist())
     blocked = _blocked(records, by_rank, gone, patience / 2)

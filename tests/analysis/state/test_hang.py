@@ -82,6 +82,10 @@ HANGS = {
         [rank("MPI_Recv", 1, end_sec=170.0, status=STOPPED), rank("MPI_Recv", 0, status=STOPPED)],
         ("deadlock", (0, 1), (0, 1)),
     ),
+    "all are told to stop, and one leaves the other waiting": (
+        [rank(end_sec=170.0, status=STOPPED), rank("MPI_Recv", 0, status=STOPPED)],
+        ("gone", (1,), (0,)),
+    ),
     "a signal ended one rank alone": (
         [rank("MPI_Recv", 1, end_sec=170.0, status=STOPPED), rank("MPI_Recv", 0)],
         ("gone", (1,), (0,)),
