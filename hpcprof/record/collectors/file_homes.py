@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hpcprof.system import mounts, proc
 
-_PATIENCE_SEC, _LAST_PATIENCE_SEC = 0.1, 1.0
+_PATIENCE_SEC, _LAST_PATIENCE_SEC = 0.1, 0.5
 
 
 class Home(NamedTuple):

@@ -61,7 +61,8 @@ class FileCollector(Collector):
         slots = wire.slots(ledger.memory)
         earlier, self._in_progress = self._in_progress, open_calls(ledger, slots, self._in_progress)
         changed |= {call.slot.file for call in earlier + self._in_progress}
-        changed |= {*self._homes.answers(tick.last and not tick.is_awaited), wire.LIBRARIES}
+        may_wait = tick.last and not (tick.is_awaited or tick.is_stopping)  # a kill may follow
+        changed |= {*self._homes.answers(may_wait), wire.LIBRARIES}
         for number in self._totals:
             if number not in self._rows:
                 self._rows[number] = len(self._rows)
