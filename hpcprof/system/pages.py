@@ -40,6 +40,10 @@ class Shares(NamedTuple):
 
 
 class Map(NamedTuple):
+    """Alike in all processes that map the same part of the same file."""
+
+    inode: int
+    offset: int
     size_bytes: int
     is_in_memory: bool  # shared memory, and not a file on a disk
     is_named: bool  # it is a file that has not been removed
@@ -74,18 +78,14 @@ def shares(pid: proc.Pid, held: Pages, read: proc.Read = proc.read) -> Shares:
     return Shares(sizes[b"Anonymous"] - private, shared, max(rest - shared, 0))
 
 
-def maps(pid: proc.Pid, folders: tuple[bytes, ...]) -> dict[int, Map]:
-    """By inode, its files and shared memory, touched or not. `folders` are in tmpfs."""
-    found: dict[int, Map] = {}
-    in_memory = folders + _NAMELESS
+def maps(pid: proc.Pid, folders: tuple[bytes, ...]) -> set[Map]:
+    """Its maps of files and of shared memory, touched or not. `folders` are in tmpfs."""
+    found, in_memory = set(), folders + _NAMELESS
     for line in proc.read(f"{pid}/maps").splitlines():
-        addresses, rights, _, _, inode, *rest = line.split(maxsplit=5)
+        addresses, rights, offset, _, inode, *rest = line.split(maxsplit=5)
         if rest and rest[0].startswith(b"/") and b"memfd:hpcprof" not in rest[0]:
             low, high = addresses.split(b"-")
-            found[int(inode)] = Map(
-                int(high, 16) - int(low, 16) + found.get(int(inode), (0,))[0],
-                rest[0].startswith(in_memory),
-                not line.endswith(b" (deleted)"),
-                rights.endswith(b"s"),
-            )
+            part = int(inode), int(offset, 16), int(high, 16) - int(low, 16)
+            is_named, is_shared = not line.endswith(b" (deleted)"), rights.endswith(b"s")
+            found.add(Map(*part, rest[0].startswith(in_memory), is_named, is_shared))
     return found

@@ -80,6 +80,16 @@ def test_a_rank_that_has_not_yet_seen_the_others_read_its_file(tmp_path, keys, f
     assert in_gib(load(tmp_path, parts, rss=9), "file_bytes") == [files]
 
 
+@pytest.mark.parametrize(("kind", "window"), [("shared", "window"), ("file", "file_window")])
+def test_a_rank_that_has_only_the_window_does_not_speak_for_those_with_more(tmp_path, kind, window):
+    def rank(own):
+        sizes = {f"{kind}_largest_bytes": 1 + own, f"{kind}_peak_bytes": 0.25 + own}
+        return sizes | {f"{window}_bytes": 8, f"{window}_key": 1, "other_maps_bytes": own}
+
+    run = load(tmp_path, [rank(0), rank(3), rank(3), rank(3)], rss=5)
+    assert in_gib(run, f"{kind}_bytes") == [10]
+
+
 @pytest.mark.parametrize("others", [{}, {"other_maps_bytes": 6}])
 def test_a_window_that_is_not_used_hides_no_other_shared_memory(tmp_path, others):
     own = {"shared_largest_bytes": 6, "shared_peak_bytes": 6, "window_bytes": 8, "window_key": 1}

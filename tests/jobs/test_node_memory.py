@@ -37,7 +37,9 @@ def unreclaimable_bytes(pids):
     return total_kib << 10
 
 
-@pytest.mark.parametrize("kind", ["window", slow("mapped"), slow("copy"), slow("mapped-copy")])
+@pytest.mark.parametrize(
+    "kind", ["window", *map(slow, ["mapped", "copy", "mapped-copy", "slices"])]
+)
 def test_a_page_counts_once_for_the_node_and_a_kill_keeps_that(kind, tmp_path):
     with holding(kind, tmp_path, n_steps=3, ranks=3) as (job, pids):
         truth = unreclaimable_bytes(pids) + SIZE_MIB * MIB * (kind == "copy")

@@ -15,7 +15,7 @@ comm = MPI.COMM_WORLD
 kind, size, n_steps, path = sys.argv[1], int(sys.argv[2]) << 20, int(sys.argv[3]), sys.argv[4]
 part, kept, table = size // n_steps, [], None
 
-if kind in ("mapped", "copy", "mapped-copy") and comm.rank == 0:
+if kind in ("mapped", "copy", "mapped-copy", "slices") and comm.rank == 0:
     with open("table.bin", "wb") as file:
         for _ in range(size >> 20):
             file.write(b"x" * (1 << 20))
@@ -25,6 +25,10 @@ comm.Barrier()
 if kind in ("mapped", "mapped-copy"):
     with open("table.bin" if kind == "mapped" else path, "rb") as file:
         table = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+elif kind == "slices":
+    with open(path, "rb") as file:
+        own = size // comm.size
+        table = mmap.mmap(file.fileno(), own, prot=mmap.PROT_READ, offset=comm.rank * own)
 elif kind in ("window", "filling-window"):
     window = MPI.Win.Allocate_shared(size * (comm.rank == 0), 1, comm=comm)
     table = memoryview(window.Shared_query(0)[0])

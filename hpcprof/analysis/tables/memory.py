@@ -8,6 +8,7 @@ from hpcprof.analysis.records import Array, Records, once, reader
 from hpcprof.analysis.tables.ranks import of_ranks, overview
 from hpcprof.store import facts
 
+_ALIKE = 0.8
 _SHARED = (
     *("shared_peak_bytes", "shared_largest_bytes"),
     *("window_key", "window_bytes", "other_maps_bytes"),
@@ -52,17 +53,18 @@ def _mapped_once(
 ) -> pd.Series:
     """By host, the sum of the ranks' shares of shared memory, or of mapped files.
 
-    Large ranks measure their parts seldom, so one may not know yet that others have read its
-    window, as its largest maps are called here. The window's size bounds that error, and so does
-    the rank that saw the most sharing. And no rank holds more beside it than its other maps can.
+    Large ranks measure their shares seldom, so one may not know yet that others have read its
+    window, as its largest maps are called here. The sizes of the maps bound that error. Where the
+    ranks have touched about as much as each other, so does the one that saw the most sharing.
     """
+    beside = share if other is None else share.clip(upper=other)
     rest = (touched - size).clip(lower=0)
-    beside = share if other is None else share.clip(upper=other.clip(lower=rest))
     frame = pd.DataFrame({"share": share, "touched": touched, "rest": rest, "beside": beside})
     groups = frame.assign(size=size, part=share / touched).groupby([host, key], dropna=False)
     total, window = groups[list(frame)].sum(), groups["size"].max()
+    are_alike = groups["touched"].min() >= _ALIKE * groups["touched"].max()
     likely = larger(window + total["rest"], groups["part"].min() * total["touched"])
-    bound = _smaller(likely, window + total["beside"]).where(window.notna())
+    bound = _smaller(likely.where(are_alike), window + total["beside"]).where(window.notna())
     by_host = _smaller(total["share"], bound).groupby(level=0).sum()
     return larger(by_host, touched.groupby(host).max())
 

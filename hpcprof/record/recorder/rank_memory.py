@@ -25,23 +25,23 @@ def at_peak(kept: Mapped, now: Mapped) -> Mapped:
     return kept
 
 
-def _window(maps: dict[int, pages.Map], is_in_memory: bool) -> tuple[int, int]:
+def _window(maps: set[pages.Map], is_in_memory: bool) -> tuple[int, int]:
     """Of the largest maps of one kind: a key, alike in ranks that share them, and their size."""
-    sizes = {key: one.size_bytes for key, one in maps.items() if one.is_in_memory == is_in_memory}
-    most_bytes = max(sizes.values(), default=0)
-    largest = {key: size for key, size in sizes.items() if 2 * size > most_bytes}
-    return hash(frozenset(largest)) % 2**52, sum(largest.values())  # readers hold it in a float
+    parts = {(m.inode, m.offset, m.size_bytes) for m in maps if m.is_in_memory == is_in_memory}
+    most_bytes = max((size for *_, size in parts), default=0)
+    largest = frozenset(part for part in parts if 2 * part[-1] > most_bytes)
+    return hash(largest) % 2**52, sum(size for *_, size in largest)  # readers hold it in a float
 
 
-def _with_shared_maps(row: RankMemory, maps: dict[int, pages.Map]) -> RankMemory:
+def _with_shared_maps(row: RankMemory, maps: set[pages.Map], share_bytes: int) -> RankMemory:
     key, window_bytes = _window(maps, is_in_memory=True)
     # A shared map of any other file may be in a tmpfs that hpcprof does not know of.
-    all_bytes = sum(one.size_bytes for one in maps.values() if one.is_in_memory or one.is_shared)
+    all_bytes = sum(m.size_bytes for m in maps if m.is_in_memory or m.is_shared)
     return row._replace(
-        named_bytes=sum(m.size_bytes for m in maps.values() if m.is_in_memory and m.is_named),
+        named_bytes=sum(m.size_bytes for m in maps if m.is_in_memory and m.is_named),
         window_key=key,
         window_bytes=window_bytes,
-        other_maps_bytes=all_bytes - window_bytes,
+        other_maps_bytes=max(all_bytes, share_bytes) - window_bytes,  # some may have just gone
     )
 
 
@@ -61,7 +61,7 @@ class RankMemoryRow:
         self._not_private = [self._not_private[1], not_private]
         if self._shared.summed_bytes > max(before.summed_bytes, NOTABLE_BYTES):
             with contextlib.suppress(*proc.GONE):
-                row = _with_shared_maps(row, self._maps(pids))
+                row = _with_shared_maps(row, self._maps(pids), self._shared.share_bytes)
         if self._files.largest_bytes > _MORE_FILES * self._listed_file_bytes + NOTABLE_BYTES:
             with contextlib.suppress(*proc.GONE):
                 key, size_bytes = _window(self._maps(pids), is_in_memory=False)
@@ -96,9 +96,8 @@ class RankMemoryRow:
         )
         return private_bytes
 
-    def _maps(self, pids: list[int]) -> dict[int, pages.Map]:
-        folders = self._written.folders
-        return {key: one for pid in pids for key, one in pages.maps(pid, folders).items()}
+    def _maps(self, pids: list[int]) -> set[pages.Map]:
+        return {one for pid in pids for one in pages.maps(pid, self._written.folders)}
 
     def _take_written(self, unstored_bytes: int, is_last: bool) -> None:
         files, row = self._written, self.row

@@ -1,6 +1,7 @@
 """The parts from which a node's memory is added up where there is no cgroup."""
 
 import contextlib
+import mmap
 import os
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 from hpcprof.record.recorder import memory_files, tree_memory
 from hpcprof.record.recorder.memory_files import MemoryFiles
 from hpcprof.record.recorder.process_tree import ProcessTree
-from hpcprof.record.recorder.rank_memory import RankMemoryRow, at_peak
+from hpcprof.record.recorder.rank_memory import RankMemoryRow, _window, at_peak
 from hpcprof.record.recorder.tree_memory import Mapped, Memory
 from hpcprof.system import pages
 from tests.support.jobs import PYTHON
@@ -123,6 +124,16 @@ def test_the_last_reader_of_a_table_sees_the_others_though_no_walk_is_due(
     assert rows[0][f"{window}_key"] == rows[1][f"{window}_key"]
     if kind == "shared":  # the C library maps a small cache of its own
         assert rows[0]["other_maps_bytes"] / MIB == pytest.approx(3, abs=0.5)
+
+
+def test_slices_of_one_file_are_not_one_window(folder):
+    (folder / "table").write_bytes(bytes(2 * MIB))
+    keys = set()
+    for offset in (0, MIB, 0):
+        with open(folder / "table", "r+b") as file, mmap.mmap(file.fileno(), MIB, offset=offset):
+            maps = pages.maps("self", (os.fsencode(folder),))
+            keys.add(_window({one for one in maps if one.is_named}, is_in_memory=True))
+    assert [size_bytes for _, size_bytes in keys] == [MIB, MIB]
 
 
 @pytest.mark.parametrize(("files_mib", "private_mib"), [((100, 200), 20), ((200, 200), 100)])
