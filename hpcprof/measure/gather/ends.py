@@ -8,10 +8,11 @@ rank's last message says goodbye, and rank 0, if it has to leave first, tells th
 import _socket
 import ctypes
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hpcprof.store import framing
+from hpcprof.system import liveness
 
 _BATCHES, _GOODBYE, _STOP = 1, 2, 3
 MAX_WAITING_BYTES = 2 << 20
@@ -116,9 +117,11 @@ class Sender(_End):
 
 
 class Receiver(_End):
-    def __init__(self, mpi: Any, comm: Any, stream: _socket.socket) -> None:
+    def __init__(
+        self, mpi: Any, comm: Any, stream: _socket.socket, ranks: Sequence[liveness.Identity | None]
+    ) -> None:
         super().__init__(mpi, comm, stream)
-        self._active = set(range(1, comm.Get_size()))
+        self._active, self._ranks = set(range(1, comm.Get_size())), ranks
 
     def patience_ms(self) -> int | None:
         return self._poll_ms() if self._active or self._requests or self._waiting else None
@@ -129,7 +132,9 @@ class Receiver(_End):
         while misses < 2 and len(self._requests) < 256:
             message = self._comm.Improbe(mpi.ANY_SOURCE, mpi.ANY_TAG, status)
             misses = 0 if message else misses + 1
-            if message:
+            if message and self._has_died(status.Get_source()):
+                self._active.discard(status.Get_source())
+            elif message:
                 buffer = bytearray(status.Get_count(mpi.BYTE))
                 self._requests.append((message.Irecv([buffer, mpi.BYTE]), buffer))
                 if status.Get_tag() == _GOODBYE:
@@ -143,6 +148,11 @@ class Receiver(_End):
             pass
         except OSError:
             self._waiting.clear()
+
+    def _has_died(self, rank: int) -> bool:
+        """In a node, MPI reads a message from its sender's memory. UCX aborts if it is gone."""
+        identity = self._ranks[rank]
+        return identity is not None and liveness.is_alive(*identity) is False
 
     def finish(self) -> None:
         self.read_stream()

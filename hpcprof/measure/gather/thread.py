@@ -14,6 +14,7 @@ from typing import Any
 from hpcprof.measure.gather.background import start_thread
 from hpcprof.measure.gather.ends import Receiver, Sender
 from hpcprof.measure.runtime import channel, link, probe
+from hpcprof.system import liveness, proc
 from hpcprof.wire import protocol
 from hpcprof.wire.records import OwnCpu
 
@@ -23,14 +24,15 @@ _running: "_Gather | None" = None
 
 
 class _Gather:
-    def __init__(self, mpi: Any, comm: Any) -> None:
+    def __init__(self, mpi: Any, comm: Any, ranks: list[liveness.Identity | None]) -> None:
         self._mpi = mpi
         self._stream, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM)
         link.tell(protocol.GATHER, theirs.fileno())
         theirs.close()
         self._stream.setblocking(False)
         comm.Set_errhandler(mpi.ERRORS_RETURN)
-        self._end = (Sender if comm.Get_rank() else Receiver)(mpi, comm, self._stream)
+        parts = mpi, comm, self._stream
+        self._end = Sender(*parts) if comm.Get_rank() else Receiver(*parts, ranks)
         self._woken, self._wake = os.pipe()
         self._busy = _thread.allocate_lock()
         self._failed = False
@@ -103,15 +105,18 @@ def start_if_all_can(private_comm: Any, was_joined: bool = True) -> None:
     private_comm.Allreduce(mpi.IN_PLACE, [votes, mpi.BYTE], mpi.BAND)
     # Joined and bare ranks are in different runs.
     if votes[0] & _CAN_GATHER and votes[0] & (_WAS_JOINED | _WAS_BARE):
-        link.attempt(_start, private_comm)
+        identity = None
+        with contextlib.suppress(*proc.GONE):
+            identity = liveness.identity()
+        link.attempt(_start, private_comm, private_comm.gather(identity) or [])
     else:
         private_comm.Free()
 
 
-def _start(private_comm: Any) -> None:
+def _start(private_comm: Any, ranks: list[liveness.Identity | None]) -> None:
     global _running
     mpi: Any = sys.modules["mpi4py.MPI"]
-    gather = _Gather(mpi, private_comm)
+    gather = _Gather(mpi, private_comm, ranks)
     gather.start()
     _running = gather
     probe.before_finalize(stop)

@@ -153,6 +153,16 @@ def test_ranks_may_reach_finalize_far_apart(tmp_path, launcher, early):
     assert hpcprof.load(tmp_path).state == "complete"
 
 
+@pytest.mark.parametrize("env", [{"MPIR_CVAR_NOLOCAL": 1}, slow({})], ids=["ucx", "cma"])
+def test_rank_0_lives_on_when_a_rank_dies_with_a_batch_on_its_way(tmp_path, env):
+    command = ["hpcprof", "run", "--interval", 3600, "-o", tmp_path, program("dies_sending.py")]
+    job = run_job(command, launcher="mpiexec", ranks=2, options=["-disable-auto-cleanup"], env=env)
+    assert "rank 0 lives" in job.stdout, job
+    assert "process_vm_readv" not in job.stderr, job
+    run = hpcprof.load(tmp_path)
+    assert (run.ending.ranks, len(run.operations)) == ((1,), 2000)
+
+
 def test_mpi_is_never_started_for_a_program_that_does_not_import_it(tmp_path):
     script = tmp_path / "plain.py"
     script.write_text(
