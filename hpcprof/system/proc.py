@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeVar
 
 GONE = (OSError, IndexError, ValueError)
 MAX_OPEN = 128
-SAMPLER_THREAD = "hpcprof-stacks"  # the name of hpcprof's own thread in a Python program
+# The names of hpcprof's own threads in a Python program.
+OWN_THREADS = SAMPLER_THREAD, GATHER_THREAD = "hpcprof-stacks", "hpcprof-gather"
 _CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 _PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
 
@@ -201,6 +202,11 @@ def threads(pid: Pid) -> list[int]:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
     except OSError:
         return []
+
+
+def name_this_thread(name: str) -> None:
+    with open("/proc/thread-self/comm", "wb", buffering=0) as file:
+        file.write(name.encode())
 
 
 def thread_name(pid: Pid, tid: int, read: Read = read) -> str:

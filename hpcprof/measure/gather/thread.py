@@ -45,6 +45,8 @@ class _Gather:
         reported_sec = 0.0
         try:
             probe.ignore_thread(True)
+            with contextlib.suppress(OSError):
+                proc.name_this_thread(proc.GATHER_THREAD)
             poll = select.poll()
             poll.register(self._woken, select.POLLIN)
             poll.register(self._stream.fileno(), select.POLLIN)

@@ -60,7 +60,7 @@ class ThreadCollector(Collector):
 
     def _add(self, who: Id, cpu_sec: float, queued_sec: float) -> None:
         name = proc.thread_name(*who, self._files.read)
-        if name == proc.SAMPLER_THREAD:
+        if name in proc.OWN_THREADS:
             return
         if who not in self._rows and len(self._rows) >= MAX_THREADS:
             who, name = _REST, self.fold(MAX_THREADS, "threads")

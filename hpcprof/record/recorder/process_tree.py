@@ -133,7 +133,7 @@ class ProcessTree:
                 with contextlib.suppress(*proc.GONE):
                     running, ready = proc.thread_times_ns(pid, thread, _files.read)
                     name = proc.thread_name(pid, thread, _files.read) if ready > running else ""
-                    if name == proc.SAMPLER_THREAD:
+                    if name in proc.OWN_THREADS:
                         continue  # its waits for a core are not the program's
                     threads[thread] = running, ready
                     ran, waited = self._threads.get(thread, (0, 0))

@@ -1,5 +1,6 @@
 """Real ranks, from the launch line to the profile."""
 
+import contextlib
 import fcntl
 import json
 import shutil
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import hpcprof
+from hpcprof.system import proc
 from tests.support.compilers import compile_program
 from tests.support.jobs import MPI_OF, PYTHON, program, run_job, start_job
 from tests.support.matrix import slow
@@ -82,6 +84,14 @@ def test_h5dump_reads_the_closed_profile(known):
     assert "16000" in job.stdout
 
 
+def has_gather_thread(process):
+    """By its name, the recorder tells it from the program's threads."""
+    with contextlib.suppress(*proc.GONE):
+        names = [proc.thread_name(process.pid, tid) for tid in proc.threads(process.pid)]
+        return proc.GATHER_THREAD in names
+    return False
+
+
 @pytest.mark.slow
 def test_live_rows_arrive_by_mpi_where_the_journal_cannot_be_seen(tmp_path):
     # Each rank has a directory of its own, as on node-local disks.
@@ -96,6 +106,7 @@ def test_live_rows_arrive_by_mpi_where_the_journal_cannot_be_seen(tmp_path):
     with start_job(command, launcher="mpiexec", ranks=3) as job:
         job.wait_until(lambda: profile.exists() and read_live() == wanted, poll_sec=0.5)
         assert hpcprof.load(profile.parent).state == "running"
+        assert sum(map(has_gather_thread, job.processes())) == 3
         (tmp_path / "go").touch()
         assert job.wait() == 0, job
     assert hpcprof.load(profile.parent).gather == "mpi"

@@ -75,6 +75,15 @@ def test_workers_forked_between_two_walks_count_with_their_own_pages(monkeypatch
     assert [size - python_mib for size in sizes_mib] == pytest.approx([100, 220, 160], abs=12)
 
 
+@pytest.mark.parametrize(("name", "queued_sec"), [("solver", 5), (proc.GATHER_THREAD, 0)])
+def test_hpcprofs_own_threads_do_not_queue_for_the_program(monkeypatch, name, queued_sec):
+    """Else a rank that sleeps on a busy node seems to want a core, and its hang is missed."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        monkeypatch.setattr(proc, "thread_times_ns", lambda *_: (1, 5_000_000_000))
+        monkeypatch.setattr(proc, "thread_name", lambda *_: name)
+        assert ProcessTree(child.pid).sample([child.pid]).runnable_sec == queued_sec
+
+
 @pytest.mark.parametrize(("state", "is_io"), [("D", True), ("I", True), ("R", False)])
 def test_the_states_in_which_a_process_waits_for_a_file(monkeypatch, state, is_io):
     stat = proc.stat("self")._replace(state=state)
