@@ -23,7 +23,8 @@ def in_numpy():
 
 
 python_sec = numpy_sec = 0.0
-while python_sec + numpy_sec < seconds:
+# If it was held up in numpy, it goes on until Python has its lead back.
+while python_sec + numpy_sec < seconds or python_sec - numpy_sec < 0.3 * seconds:
     start = perf_counter()
     in_python(start + 0.7 * round_sec)
     middle = perf_counter()
