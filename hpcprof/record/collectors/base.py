@@ -50,6 +50,7 @@ class Tick:
         self.is_awaited = False  # others wait until the launcher hears of that, so do nothing slow
         self.ended_badly = False  # by a signal or with a status other than 0, whatever the cause
         self.is_stopping = False  # a signal from outside has asked the rank to stop
+        self.is_aborting = False  # it has just called MPI_Abort, and waits for this batch
         self.mpi_wait_sec = NAN
         self.open_mpi_ns: dict[int, int] = {}  # by native thread id: in a call still in progress
         self.thread_mpi_ns: dict[int, int] = {}  # likewise: hpcprof_thread_wait's running total

@@ -62,6 +62,9 @@ class MpiCalls(Collector):
         if self._ended is None and not statuses:
             return
         status = _combine([self._ended, *statuses])
+        before = self.sheet.only_row(MpiStatus)
+        was_aborted = before is not None and before.stage == mpi_ledger.ABORTED
+        tick.is_aborting = status.stage == mpi_ledger.ABORTED and not (was_aborted or tick.last)
         self.sheet.put(0, status)
         tick.mpi_wait_sec = min(status.wait_ns / 1e9, tick.elapsed_sec)
         tick.is_awaited |= tick.has_failed and status.stage <= mpi_ledger.RUNNING

@@ -1,5 +1,6 @@
 """At each tick: ask the sampler what is new, have it named, and add it up."""
 
+import contextlib
 import time
 
 from hpcprof.record.collectors.base import Collector, Rank, Tick, new_row
@@ -10,6 +11,7 @@ from hpcprof.record.collectors.native.totals import Totals
 from hpcprof.record.symbols.names import Names
 from hpcprof.store import facts, schema
 from hpcprof.store.sheet import Sheet
+from hpcprof.system import proc
 from hpcprof.system.libraries import library_path, why_missing
 from hpcprof.wire import sampler as wire
 from hpcprof.wire.sightings import Sighting
@@ -75,6 +77,8 @@ class NativeCollector(Collector):
 
     def _sample(self, sampler: Sampler, tick: Tick) -> None:
         self._choose_threads(tick)
+        if tick.is_aborting:
+            _wait_until_asleep(*self._watched)
         pids = [*(-pid for pid in tick.left_out), *tick.pids]
         request = wire.request([] if tick.last else pids, *self._watched)
         if not self._held:
@@ -189,7 +193,15 @@ class NativeCollector(Collector):
         self.sheet.put(0, row)
 
 
+def _wait_until_asleep(pid: int, tid: int) -> None:
+    """Only a sleeping thread shows its stack, and the recorder may have just taken its core."""
+    deadline = time.monotonic() + LAST_PATIENCE_SEC
+    with contextlib.suppress(*proc.GONE):
+        while proc.stat(f"{pid}/task/{tid}").state == "R" and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+
 def _patience_sec(tick: Tick) -> float:
     if tick.is_awaited:
         return AWAITED_PATIENCE_SEC
-    return LAST_PATIENCE_SEC if tick.last else PATIENCE_SEC
+    return LAST_PATIENCE_SEC if tick.last or tick.is_aborting else PATIENCE_SEC

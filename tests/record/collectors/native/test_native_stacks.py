@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import hpcprof
+from hpcprof.record.collectors.native import collector
 from hpcprof.record.collectors.native.sampler import PROGRAM
+from hpcprof.system import proc
 from tests.support.beside_perf import beside_perf, real_codes, worst_points
 from tests.support.jobs import program, run_job
 from tests.support.planted import profile
@@ -141,6 +143,15 @@ def test_the_last_stack_of_a_rank_that_aborts_has_the_callers(tmp_path):
     built = build("straggler.c", tmp_path, *STRIPPED, mpi="mpich")
     run = sampled_run(tmp_path / "run", [built, 0.2, "abort"], launcher="mpiexec", fails=True)
     assert latest(run)[-3:] == ["main", "give_up", "MPI_Abort"]
+
+
+def test_an_aborting_thread_is_looked_at_only_once_it_sleeps(monkeypatch):
+    monkeypatch.setattr(collector, "LAST_PATIENCE_SEC", 240)
+    states = iter("RRS")
+    stat = proc.stat("self")
+    monkeypatch.setattr(proc, "stat", lambda _: stat._replace(state=next(states)))
+    collector._wait_until_asleep(1, 1)
+    assert list(states) == []
 
 
 @pytest.mark.slow
