@@ -121,7 +121,9 @@ class Receiver(_End):
         self, mpi: Any, comm: Any, stream: _socket.socket, ranks: Sequence[liveness.Identity | None]
     ) -> None:
         super().__init__(mpi, comm, stream)
-        self._active, self._ranks = set(range(1, comm.Get_size())), ranks
+        self._active, own = set(range(1, comm.Get_size())), ranks[0]
+        # Only those with this boot and namespace can be seen from here.
+        self._near = {r: one for r, one in enumerate(ranks) if own and one and one[2:] == own[2:]}
 
     def patience_ms(self) -> int | None:
         return self._poll_ms() if self._active or self._requests or self._waiting else None
@@ -151,8 +153,7 @@ class Receiver(_End):
 
     def _has_died(self, rank: int) -> bool:
         """In a node, MPI reads a message from its sender's memory. UCX aborts if it is gone."""
-        identity = self._ranks[rank]
-        return identity is not None and liveness.is_alive(*identity) is False
+        return rank in self._near and liveness.is_alive(*self._near[rank]) is False
 
     def finish(self) -> None:
         self.read_stream()
