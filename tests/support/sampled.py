@@ -5,6 +5,7 @@ import contextlib
 import hpcprof
 from tests.support.compilers import compile_program
 from tests.support.jobs import start_job
+from tests.support.victims import load_if_there
 
 
 def build(name, directory, *flags, mpi=None):
@@ -23,12 +24,6 @@ def _name(process):
         return process.name()
 
 
-def so_far(directory):
-    """The run as it stands, or None before its first batch."""
-    with contextlib.suppress(hpcprof.HpcprofError):
-        return hpcprof.load(directory)
-
-
 def latest(run, rank=0):
     stacks = run.latest_stacks
     return list(stacks["function"][stacks["rank"] == rank])
@@ -41,7 +36,7 @@ def sampled_job(directory, command, *, before=(), **settings):
     ranks = range(settings.get("ranks", 1))
 
     def all_are_seen():
-        return (run := so_far(directory)) and all(latest(run, rank) for rank in ranks)
+        return (run := load_if_there(directory)) and all(latest(run, rank) for rank in ranks)
 
     with start_job(line, **settings) as job:
         job.wait_until(all_are_seen, poll_sec=0.2)

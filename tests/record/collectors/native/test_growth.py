@@ -8,7 +8,8 @@ from hpcprof.analysis.findings.memory.growth_source import growth_source
 from hpcprof.record.collectors.native.growth import usual_region
 from tests.support.jobs import program
 from tests.support.matrix import slow
-from tests.support.sampled import sampled_job, so_far
+from tests.support.sampled import sampled_job
+from tests.support.victims import load_if_there
 
 WORDS = {
     "objects": ["in region remember, in objects", "holds Python objects"],
@@ -22,7 +23,7 @@ ARRAYS = pytest.param("arrays", marks=[pytest.mark.slow, pytest.mark.sanitized])
 @pytest.mark.parametrize("kind", ["objects", ARRAYS, slow("datatypes"), slow("worker")])
 def test_the_place_and_the_kind_of_memory(tmp_path, kind):
     def is_told():
-        run = so_far(tmp_path / "run")
+        run = load_if_there(tmp_path / "run")
         said = " ".join(growth_source(run, 0, 1e6))
         return all(words in said for words in WORDS[kind])
 

@@ -25,9 +25,9 @@ from tests.support.sampled import (
     sampled_job,
     sampled_run,
     sampler_of,
-    so_far,
     time_at,
 )
+from tests.support.victims import load_if_there
 
 STRIPPED = ("-rdynamic", "-s")
 PLACES = {
@@ -56,7 +56,9 @@ def run_everywhere(built, folder, **settings):
     with sampled_job(folder / "run", ["sh", "-c", script], **settings) as job:
         (folder / "go").touch()
         for name, caller in (("thread", "starts_thread"), ("child", "main")):
-            job.wait_until(lambda c=caller: time_at(so_far(folder / "run"), f"{c};until_seen"))
+            job.wait_until(
+                lambda c=caller: time_at(load_if_there(folder / "run"), f"{c};until_seen")
+            )
             (job.cwd / name).touch()
         assert job.wait() == 0, job
     assert (job.stdout, job.stderr) == ("no call was interrupted\n", "")
@@ -168,9 +170,11 @@ def test_a_crash_leaves_its_last_sample(built, tmp_path):
 def test_a_blocked_thread_shows_its_stack_and_names_survive_a_kill(built, tmp_path):
     copy = shutil.copy(built / "stops", tmp_path)
     with sampled_job(tmp_path / "run", [copy, tmp_path / "go", "sleep"]) as job:
-        job.wait_until(lambda: time_at(so_far(tmp_path / "run"), "main;keeps_busy"), poll_sec=0.2)
+        job.wait_until(
+            lambda: time_at(load_if_there(tmp_path / "run"), "main;keeps_busy"), poll_sec=0.2
+        )
         (tmp_path / "go").touch()
-        job.wait_until(lambda: "sleeps" in latest(so_far(tmp_path / "run")), poll_sec=0.2)
+        job.wait_until(lambda: "sleeps" in latest(load_if_there(tmp_path / "run")), poll_sec=0.2)
         job.kill()
     os.unlink(copy)
     run = hpcprof.load(tmp_path / "run")
@@ -186,7 +190,7 @@ def test_a_sampler_that_dies_or_stalls_leaves_the_job_alone(built, tmp_path, fau
     go = tmp_path / "go"
     with sampled_job(tmp_path / "run", [built / "stops", go, "sleep"]) as job:
         go.touch()
-        job.wait_until(lambda: "sleeps" in latest(so_far(tmp_path / "run")), poll_sec=0.2)
+        job.wait_until(lambda: "sleeps" in latest(load_if_there(tmp_path / "run")), poll_sec=0.2)
         sampler_of(job).send_signal(fault)
         go.unlink()
         assert job.wait() == 7
